@@ -1,0 +1,159 @@
+//! The providers on a loopback port, for tests.
+//!
+//! A [`Sandbox`] keeps each provider's documented idempotency rules, injects the [`Fault`]s that a test asks
+//! for, and keeps a [ledger](Sandbox::ledger) of the writes that really ran. It shares no code with the
+//! clients, so it cannot share their mistakes.
+//!
+//! ```
+//! use onceward::sandbox::{Fault, Provider, Sandbox};
+//!
+//! let sandbox = Sandbox::start()?;
+//! sandbox.script([Fault::lose_answer(), Fault::status(503)]);
+//!
+//! // Give this to the code under test, with any secret.
+//! let base_url = sandbox.url(Provider::Unplug);
+//! assert!(base_url.starts_with("http://127.0.0.1:"));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! | Provider | A key belongs to | Lasts | Requests compared | Answers stored |
+//! |---|---|---|---|---|
+//! | unPLUG | a secret (or a token's member) and a path | 24 hours | exact body | all |
+//! | OmniMessage | the one account | 24 hours | exact body | 2xx |
+//! | FomoPay | the one project | for ever | normalised fields | 2xx |
+//! | Generic | a secret | 24 hours | exact path and body | 2xx |
+//!
+//! Beyond those rules the sandbox is lenient, because the providers' idempotency pages give no schemas. A
+//! POST to a path that it does not know answers with the body's fields and a new `id`. GET, PATCH and DELETE
+//! succeed on any path, except that reading an unknown unPLUG order gives 404.
+
+// The server and its state.
+mod answer;
+mod api;
+mod fault;
+mod keys;
+mod request;
+mod server;
+mod world;
+
+// The providers.
+mod fomopay;
+mod generic;
+mod omnimessage;
+mod unplug;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fmt, io};
+
+use serde_json::Value;
+
+pub use self::fault::Fault;
+pub use self::request::{Provider, Request};
+use self::server::{Server, State};
+use self::world::World;
+
+/// A server on `127.0.0.1` that plays every [`Provider`]. It stops when dropped.
+///
+/// It accepts any bearer secret that is not empty or [revoked](Self::revoke).
+pub struct Sandbox {
+    server: Server,
+    state: Arc<State>,
+}
+
+impl Sandbox {
+    /// Starts a sandbox on a free port. It has its own thread, so blocking and async tests can both use it.
+    ///
+    /// # Errors
+    ///
+    /// If the system refuses the thread or the port.
+    pub fn start() -> io::Result<Self> {
+        let state = Arc::<State>::default();
+        Ok(Self { server: Server::start(Arc::clone(&state))?, state })
+    }
+
+    /// The base URL of a provider, such as `http://127.0.0.1:40123/unplug/v1`.
+    pub fn url(&self, provider: Provider) -> String {
+        format!("http://{}{}", self.server.address, provider.base_path())
+    }
+
+    /// Makes every provider answer 401 to this secret from now on.
+    pub fn revoke(&self, secret: impl Into<String>) {
+        self.world().revoked.insert(secret.into());
+    }
+
+    /// Moves forward the clock on which keys expire. The delays of a [`Fault`] stay in real time.
+    pub fn advance(&self, by: Duration) {
+        self.world().keys.advance(by);
+    }
+
+    /// Gives these faults to the next requests, one each, after any that are still waiting.
+    pub fn script(&self, faults: impl IntoIterator<Item = Fault>) {
+        self.state.faults.script(faults.into_iter().collect());
+    }
+
+    /// Asks `choose` for the fault of each request that arrives while the [script](Self::script) is empty.
+    /// A later call replaces it.
+    ///
+    /// It runs on the sandbox's thread, so nothing is served while it blocks.
+    pub fn fault_with(&self, choose: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        self.state.faults.choose_with(Arc::new(Mutex::new(choose)));
+    }
+
+    /// Every request that arrived under a provider's [URL](Self::url), in order, whatever became of it.
+    pub fn requests(&self) -> Vec<Request> {
+        self.world().requests.clone()
+    }
+
+    /// The writes that really ran, in the order in which they ran. Reads, replays and refusals are absent.
+    pub fn ledger(&self) -> Vec<Request> {
+        self.world().ledger.clone()
+    }
+
+    /// Every message that OmniMessage really sent, singly or in a batch, with the `id` that it was given.
+    pub fn messages(&self) -> Vec<Value> {
+        self.world().apis.omnimessage.sent.clone()
+    }
+
+    /// Makes OmniMessage reject messages to this recipient (422, or a rejected item in a batch) and FomoPay
+    /// refuse to pay it (422, for the whole of a bulk request). A 422 leaves the key unused.
+    pub fn reject_recipient(&self, to: impl AsRef<str>) {
+        let (to, mut world) = (to.as_ref(), self.world());
+        world.apis.omnimessage.rejected.insert(to.to_owned());
+        world.apis.fomopay.rejected.insert(fomopay::handle(to));
+    }
+
+    /// Undoes [`reject_recipient`](Self::reject_recipient).
+    pub fn accept_recipient(&self, to: impl AsRef<str>) {
+        let (to, mut world) = (to.as_ref(), self.world());
+        world.apis.omnimessage.rejected.remove(to);
+        world.apis.fomopay.rejected.remove(&fomopay::handle(to));
+    }
+
+    /// Makes FomoPay answer 428 `CONFIRMATION_REQUIRED` to a payment for this recipient, unless the body (or
+    /// the recipient's row of a bulk request) has a `confirmations` that is not empty.
+    pub fn require_confirmation(&self, recipient: impl AsRef<str>) {
+        self.world().apis.fomopay.risky.insert(fomopay::handle(recipient.as_ref()));
+    }
+
+    /// Sets the status that all FomoPay payments show from now on, replays included. It starts as
+    /// `CONFIRMED`.
+    pub fn set_payment_status(&self, status: impl Into<String>) {
+        self.world().apis.fomopay.status = Some(status.into());
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        lock(&self.state.world)
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sandbox").field("address", &self.server.address).finish_non_exhaustive()
+    }
+}
+
+/// Ignores poison: a panic in a test's own closure should cost one request, not the sandbox.
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
