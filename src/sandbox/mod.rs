@@ -30,6 +30,7 @@
 // The server and its state.
 mod answer;
 mod api;
+mod clients;
 mod fault;
 mod keys;
 mod request;

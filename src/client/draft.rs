@@ -1,0 +1,111 @@
+//! Freezes a request: settles its path, key and body under the dialect's rules.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::Method;
+
+use super::credential::Keyring;
+use crate::dialect::Protection;
+use crate::operation::path::split_query;
+use crate::operation::{self, Progress, Request, body};
+use crate::{Dialect, Endpoint, IdempotencyKey, Invalid, KeyPlace, Operation, Path};
+
+const LONGEST_BODY: usize = 64 << 20;
+
+/// A request that may still be given a key.
+pub(crate) struct Draft {
+    pub method: Method,
+    pub path: Path,
+    pub body: Bytes,
+    pub key: Option<IdempotencyKey>,
+}
+
+impl Draft {
+    pub fn freeze<'a>(
+        self,
+        dialect: &'a Dialect,
+        base_path: &str,
+        keyring: &Keyring,
+    ) -> Result<(Operation, &'a Endpoint), Invalid> {
+        let method = operation::method(self.method.as_str())?;
+        if self.body.len() > LONGEST_BODY {
+            return Err(Invalid::Body(format!(
+                "it is {} bytes long, and the limit is 64 MiB",
+                self.body.len()
+            )));
+        }
+        if method.is_safe() && !self.body.is_empty() {
+            return Err(Invalid::Body("a GET has no body".into()));
+        }
+        let (endpoint, path) = route(dialect, base_path, &method, self.path.checked()?)?;
+
+        let in_body = key_in_body(dialect, &self.body)?;
+        let key = match (self.key, &in_body) {
+            (Some(given), Some(in_body)) if given != *in_body => {
+                return Err(Invalid::Key(format!(
+                    "the call has the key {given}, but its body has {in_body}"
+                )));
+            }
+            (given, _) => given.or_else(|| in_body.clone()),
+        };
+        let refuse =
+            |cause: &str| Invalid::Key(format!("{} {method} {} {cause}", dialect.name, split_query(&path).0));
+        let key = match (key, endpoint.protection) {
+            (Some(_), Protection::None | Protection::Repeatable) => {
+                return Err(refuse("takes no key, so one would not prevent a duplicate"));
+            }
+            (None, Protection::CallersKey) => return Err(refuse("needs a key of your own")),
+            (None, Protection::Key) => Some(IdempotencyKey::generate()),
+            (key, _) => key,
+        };
+        key.as_ref().map_or(Ok(()), |key| dialect.check_key(key))?;
+        let body = match (dialect.key_place, &key, in_body) {
+            (KeyPlace::Field(field), Some(key), None) => {
+                body::with_field(if self.body.is_empty() { b"{}" } else { &self.body }, field, key)?
+            }
+            _ => self.body,
+        };
+
+        let secret = keyring.current();
+        let scope = key.as_ref().map_or(secret.scope, |key| secret.scope_of(dialect.name, &key.history()));
+        let (provider, member) = (dialect.name.into(), keyring.member.clone());
+        let request = Request { provider, member, method, path, key, body, frozen_at: SystemTime::now() };
+        Ok((Operation::new(request, Progress { scope, attempts: 0 }), endpoint))
+    }
+}
+
+/// Finds a path's rules, and spells it as they do.
+fn route<'a>(
+    dialect: &'a Dialect,
+    base_path: &str,
+    method: &Method,
+    path: String,
+) -> Result<(&'a Endpoint, String), Invalid> {
+    let (endpoint, spelt) = dialect.route(method, &path);
+    if endpoint.template().is_none() {
+        // Providers document `/v1/orders`. Taken literally, that would miss both the endpoint and its rules.
+        let prefix = base_path.trim_end_matches('/').rsplit_once('/').map(|(_, last)| last);
+        let rest =
+            prefix.and_then(|prefix| path[1..].strip_prefix(prefix)).filter(|rest| rest.starts_with('/'));
+        if let (Some(prefix), Some(rest)) = (prefix, rest)
+            && dialect.route(method, rest).0.template().is_some()
+        {
+            return Err(Invalid::Path(format!(
+                "the base URL already ends in /{prefix}; leave it out of the path"
+            )));
+        }
+    }
+    let (given, _) = split_query(&path);
+    Ok((endpoint, if spelt == given { path } else { format!("{spelt}{}", &path[given.len()..]) }))
+}
+
+fn key_in_body(dialect: &Dialect, json: &[u8]) -> Result<Option<IdempotencyKey>, Invalid> {
+    let Some((field, value)) = dialect.key_field.and_then(|field| Some((field, body::field(json, field)?)))
+    else {
+        return Ok(None);
+    };
+    let text: String = serde_json::from_str(value)
+        .map_err(|_| Invalid::Key(format!("the body's `{field}` is not a string")))?;
+    IdempotencyKey::new(text).map(Some)
+}

@@ -1,0 +1,142 @@
+//! Tells `tracing` and the user's observer what calls are doing.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use tracing::field::Empty;
+use tracing::{Level, Span};
+
+use crate::retry::Course;
+use crate::{Cause, Error, Operation};
+
+/// Something that happened in a call. See [`Builder::observe`](crate::Builder::observe).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Event<'a> {
+    /// The operation being sent.
+    pub operation: &'a Operation,
+    /// The endpoint's path template, or `*` if the dialect does not list it. Safe as a metric's label.
+    pub route: &'static str,
+    /// What happened.
+    pub step: Step<'a>,
+}
+
+/// A step in a call.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Step<'a> {
+    /// An attempt ended.
+    #[non_exhaustive]
+    Attempt {
+        /// Which of the operation's attempts it was, from 1.
+        number: u32,
+        /// The answer's status, if a whole answer came.
+        status: Option<StatusCode>,
+        /// Why it failed, if a retry could help.
+        cause: Option<Cause>,
+        /// How long it took.
+        duration: Duration,
+    },
+    /// A backoff begins or, if the cause is [`Cause::Held`], a wait for the call's turn has ended.
+    #[non_exhaustive]
+    Wait {
+        /// How long the wait is.
+        duration: Duration,
+        /// What the call waits for.
+        cause: Cause,
+    },
+    /// The call ended.
+    #[non_exhaustive]
+    Finished {
+        /// `created`, `replayed`, `already_exists` or the error's [name](Error::name).
+        outcome: &'static str,
+        /// The error, if it failed.
+        error: Option<&'a Error>,
+        /// How long it took, waits included.
+        duration: Duration,
+    },
+}
+
+pub(crate) type Observer = Box<dyn Fn(&Event<'_>) + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Telemetry {
+    pub observers: Vec<Observer>,
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl Telemetry {
+    /// A call's span, in OpenTelemetry's names. Paths and queries may be personal, so it has only the template.
+    pub fn span(&self, course: &Course<'_>) -> Span {
+        let Course { operation, endpoint, .. } = course;
+        tracing::info_span!(
+            target: "onceward",
+            "call",
+            otel.name = format!("{} {}", operation.method(), endpoint.template().unwrap_or_default()).trim_end(),
+            otel.kind = "client",
+            otel.status_code = Empty,
+            http.request.method = operation.method().as_str(),
+            server.address = self.host,
+            server.port = self.port,
+            url.template = endpoint.template(),
+            http.response.status_code = Empty,
+            "error.type" = Empty,
+            onceward.provider = operation.provider(),
+            onceward.key = operation.key().map(crate::IdempotencyKey::as_str),
+            onceward.outcome = Empty,
+        )
+    }
+
+    /// Reports the end of a call, with the name and status of its success, or its error.
+    pub fn finish(
+        &self,
+        course: &Course<'_>,
+        span: &Span,
+        result: Result<(&'static str, StatusCode), &Error>,
+        duration: Duration,
+    ) {
+        let (outcome, status) = match result {
+            Ok((outcome, status)) => (outcome, Some(status)),
+            Err(error) => (error.name(), error.problem().and_then(crate::Problem::status)),
+        };
+        if !span.is_disabled() {
+            span.record("onceward.outcome", outcome);
+            span.record("http.response.status_code", status.map(|status| status.as_u16()));
+            if result.is_err() {
+                span.record("error.type", outcome).record("otel.status_code", "ERROR");
+            }
+        }
+        self.report(course, Step::Finished { outcome, error: result.err(), duration });
+    }
+
+    pub fn report(&self, course: &Course<'_>, step: Step<'_>) {
+        macro_rules! attempt {
+            ($level:expr, $number:expr, $status:expr, $cause:expr, $duration:expr) => {
+                tracing::event!(
+                    target: "onceward",
+                    $level,
+                    http.request.resend_count = $number - 1,
+                    http.response.status_code = $status.map(|status| status.as_u16()),
+                    "error.type" = $cause.map(Cause::name),
+                    duration = ?$duration,
+                    "attempt"
+                )
+            };
+        }
+        match step {
+            Step::Attempt { number, status, cause: cause @ Some(_), duration } => {
+                attempt!(Level::INFO, number, status, cause, duration);
+            }
+            Step::Attempt { number, status, cause, duration } => {
+                attempt!(Level::DEBUG, number, status, cause, duration)
+            }
+            Step::Wait { duration, cause } => {
+                tracing::debug!(target: "onceward", ?duration, cause = cause.name(), "wait")
+            }
+            Step::Finished { .. } => {}
+        }
+        let event = Event { operation: course.operation, route: course.endpoint.path, step };
+        self.observers.iter().for_each(|observer| observer(&event));
+    }
+}

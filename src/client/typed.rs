@@ -1,0 +1,58 @@
+//! The scaffolding of a provider's typed client.
+
+/// Defines a provider's `Client`, which follows the `dialect()` in scope.
+macro_rules! typed_client {
+    ($(#[$doc:meta])*) => {
+        $(#[$doc])*
+        ///
+        /// Clones are cheap. It dereferences to [`crate::Client`], for raw calls and resumed operations.
+        #[derive(Clone, Debug)]
+        pub struct Client($crate::Client);
+
+        impl Client {
+            /// Starts building a client.
+            pub fn builder() -> $crate::Builder<Self> {
+                $crate::Builder::new(dialect(), Self)
+            }
+
+            /// A client with default settings, and its secret and base URL from the environment.
+            ///
+            /// # Errors
+            ///
+            /// If a variable that it needs is missing or unusable. The error names it.
+            pub fn from_env() -> Result<Self, $crate::Invalid> {
+                Self::builder().env().build()
+            }
+        }
+
+        impl std::ops::Deref for Client {
+            type Target = $crate::Client;
+
+            fn deref(&self) -> &$crate::Client {
+                &self.0
+            }
+        }
+    };
+}
+
+/// Defines groups of endpoints, and the methods of the `Client` in scope that lead to them.
+macro_rules! resources {
+    ($($(#[$doc:meta])* $method:ident: $name:ident,)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug)]
+            pub struct $name<'a>(&'a $crate::Client);
+        )*
+
+        impl Client {
+            $(
+                $(#[$doc])*
+                pub fn $method(&self) -> $name<'_> {
+                    $name(self)
+                }
+            )*
+        }
+    };
+}
+
+pub(crate) use {resources, typed_client};

@@ -1,0 +1,182 @@
+//! Idempotency keys.
+
+mod history;
+#[cfg(feature = "sqlx")]
+mod row;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+pub(crate) use self::history::{History, lock};
+use crate::{Invalid, Timestamp};
+
+/// The root of all derived keys. Changing it would change every one of them.
+const DERIVED: Uuid = uuid::uuid!("c1f0a3de-6b57-4e0c-9a42-7d1e58b3f9a6");
+
+/// Longer than any API's keys. Each dialect has its own, lower limit.
+const LONGEST: usize = 1024;
+
+/// How far another machine's clock may run ahead of ours.
+const CLOCK_SKEW: Duration = Duration::from_hours(1);
+
+/// Names one write, so that the provider can recognise a repeat.
+///
+/// A key also knows its *history*: whether it may have been sent before, and since when. That decides
+/// whether an error can promise that nothing happened, and when the key is too old to protect a retry.
+/// Clones share one history. A key serialises as its text but does not deserialise, because it must not
+/// come back from storage without its age: use [`stored`](Self::stored).
+///
+/// ```
+/// use onceward::IdempotencyKey;
+///
+/// let fresh = IdempotencyKey::generate();
+/// let same_everywhere = IdempotencyKey::derive("prize", ["round-7", "first"]);
+/// let from_a_row = IdempotencyKey::stored("order-381", "2026-01-04 12:00:00")?;
+/// # Ok::<(), onceward::Invalid>(())
+/// ```
+#[derive(Clone)]
+pub struct IdempotencyKey(Arc<Inner>);
+
+struct Inner {
+    text: Box<str>,
+    history: Mutex<History>,
+}
+
+impl IdempotencyKey {
+    /// A random key (UUID v4) that nobody has used.
+    pub fn generate() -> Self {
+        Self::from_uuid(Uuid::new_v4(), History::default())
+    }
+
+    /// Your own key, with an unknown history. State it with [`first_use`](Self::first_use) or
+    /// [`in_use_since`](Self::in_use_since) if you know it.
+    ///
+    /// # Errors
+    ///
+    /// Unless the text is printable ASCII with no space at either end. It is never trimmed or changed.
+    /// The provider's own limits, such as 255 characters, are checked when a call is made.
+    pub fn new(text: impl fmt::Display) -> Result<Self, Invalid> {
+        let text = text.to_string();
+        let refuse = |cause: String| Err(Invalid::Key(cause));
+        if text.is_empty() {
+            return refuse("it is empty".into());
+        }
+        if text.len() > LONGEST {
+            return refuse(format!("it is {} bytes long, which no API accepts", text.len()));
+        }
+        if let Some((at, odd)) = text.char_indices().find(|(_, c)| !matches!(c, ' '..='~')) {
+            return refuse(format!("character {} is {odd:?}, and only printable ASCII is allowed", at + 1));
+        }
+        if text.starts_with(' ') || text.ends_with(' ') {
+            return refuse("it starts or ends with a space, which HTTP would drop".into());
+        }
+        Ok(Self::from_parts(text.into(), History::unknown()))
+    }
+
+    /// The key (UUID v5) that these parts give in every process and every release. Its history is unknown.
+    ///
+    /// The parts are framed, so `["ab", "c"]` and `["a", "bc"]` give different keys.
+    pub fn derive(namespace: &str, parts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut name = Vec::new();
+        let mut add = |part: &str| frame(part.as_bytes(), |bytes| name.extend(bytes));
+        add(namespace);
+        parts.into_iter().for_each(|part| add(part.as_ref()));
+        Self::from_uuid(Uuid::new_v5(&DERIVED, &name), History::unknown())
+    }
+
+    /// A key from a database row, which may have been sent at any time from `since` on.
+    ///
+    /// `text` is a string or a UUID. `since` is usually when the row was created.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new) and [`in_use_since`](Self::in_use_since).
+    pub fn stored(text: impl fmt::Display, since: impl Into<Timestamp>) -> Result<Self, Invalid> {
+        Self::new(text)?.in_use_since(since)
+    }
+
+    /// States that no process has sent this key yet.
+    #[must_use]
+    pub fn first_use(self) -> Self {
+        self.with_history(History::default())
+    }
+
+    /// States that this key may have been sent at any time from `since` on, and not before.
+    ///
+    /// # Errors
+    ///
+    /// If the time cannot be read or is over an hour ahead, which would hide the key's real age.
+    pub fn in_use_since(self, since: impl Into<Timestamp>) -> Result<Self, Invalid> {
+        let (since, now) = (since.into().read()?, SystemTime::now());
+        match since.duration_since(now) {
+            Ok(ahead) if ahead > CLOCK_SKEW => Err(Invalid::Time(format!(
+                "the key is said to be in use from {} minutes in the future; check the time zone and the unit",
+                ahead.as_secs() / 60
+            ))),
+            _ => Ok(self.with_history(History::in_doubt_since(since.min(now)))),
+        }
+    }
+
+    /// The key as it is sent.
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.0.history)
+    }
+
+    pub(crate) fn with_history(&self, history: History) -> Self {
+        Self::from_parts(self.0.text.clone(), history)
+    }
+
+    fn from_uuid(uuid: Uuid, history: History) -> Self {
+        Self::from_parts(Box::from(&*uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())), history)
+    }
+
+    fn from_parts(text: Box<str>, history: History) -> Self {
+        Self(Arc::new(Inner { text, history: Mutex::new(history) }))
+    }
+}
+
+/// Writes a part after its length, so that no two lists of parts give the same bytes.
+pub(crate) fn frame(part: &[u8], mut write: impl FnMut(&[u8])) {
+    write(&(part.len() as u64).to_be_bytes());
+    write(part);
+}
+
+impl From<&Self> for IdempotencyKey {
+    fn from(key: &Self) -> Self {
+        key.clone()
+    }
+}
+
+impl PartialEq for IdempotencyKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for IdempotencyKey {}
+
+impl fmt::Display for IdempotencyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for IdempotencyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("IdempotencyKey").field(&self.as_str()).finish()
+    }
+}
+
+impl Serialize for IdempotencyKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}

@@ -1,0 +1,157 @@
+//! JSON bodies whose bytes depend on the value alone.
+//!
+//! A body rebuilt from a row must match the first one exactly, so this format never changes: no white
+//! space, object fields sorted by their escaped names, and floats as the standard library debugs them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::ser::Formatter;
+use serde_json::value::RawValue;
+
+use crate::error::{Invalid, excerpt};
+
+/// The one serialisation of `value`.
+pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid> {
+    let json = RefCell::new(Vec::with_capacity(256));
+    let sorter = Sorter { json: &json, fields: Vec::with_capacity(16), depth: 0 };
+    let mut serializer = serde_json::Serializer::with_formatter(Sink(&json), sorter);
+    value.serialize(&mut serializer).map_err(|error| Invalid::Body(error.to_string()))?;
+    Ok(json.take().into_boxed_slice().into())
+}
+
+/// The top-level fields of a JSON object, unparsed. `None` if the bytes are anything else.
+pub(crate) fn fields(json: &[u8]) -> Option<BTreeMap<String, &RawValue>> {
+    serde_json::from_slice(json).ok()
+}
+
+/// One top-level field, unparsed. A null counts as absent.
+pub(crate) fn field<'a>(json: &'a [u8], name: &str) -> Option<&'a str> {
+    fields(json)?.remove(name).map(RawValue::get).filter(|value| *value != "null")
+}
+
+/// The object with one field set, and the others' bytes as they were.
+pub(crate) fn with_field(
+    json: &[u8],
+    name: &str,
+    value: &(impl Serialize + ?Sized),
+) -> Result<Bytes, Invalid> {
+    let value = encode(value)?;
+    let mut fields =
+        fields(json).ok_or_else(|| Invalid::Body(format!("it must be a JSON object to hold `{name}`")))?;
+    let value = serde_json::from_slice(&value).map_err(|error| Invalid::Body(error.to_string()))?;
+    fields.insert(name.to_owned(), value);
+    encode(&fields)
+}
+
+struct Sink<'a>(&'a RefCell<Vec<u8>>);
+
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.borrow_mut().write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Sorts each object in place as it closes, which spares building a tree of the whole value.
+struct Sorter<'a> {
+    json: &'a RefCell<Vec<u8>>,
+    /// The fields of every object that is still open, outermost first.
+    fields: Vec<Field>,
+    depth: usize,
+}
+
+struct Field {
+    depth: usize,
+    /// Where `"name":value` stands in the output.
+    span: Range<usize>,
+    name_end: usize,
+}
+
+impl Field {
+    fn name<'a>(&self, json: &'a [u8]) -> &'a [u8] {
+        &json[self.span.start + 1..self.name_end - 1]
+    }
+}
+
+impl Sorter<'_> {
+    fn mark(&mut self, set: impl FnOnce(&mut Field, usize)) -> io::Result<()> {
+        if let Some(field) = self.fields.last_mut() {
+            set(field, self.json.borrow().len());
+        }
+        Ok(())
+    }
+}
+
+impl Formatter for Sorter<'_> {
+    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        out.write_all(b"{")
+    }
+
+    fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        if !first {
+            out.write_all(b",")?;
+        }
+        let at = self.json.borrow().len();
+        self.fields.push(Field { depth: self.depth, span: at..at, name_end: at });
+        Ok(())
+    }
+
+    fn end_object_key<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
+        self.mark(|field, at| field.name_end = at)
+    }
+
+    fn end_object_value<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
+        self.mark(|field, at| field.span.end = at)
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        let outer = self.fields.iter().rposition(|field| field.depth < self.depth).map_or(0, |last| last + 1);
+        sort(&mut self.json.borrow_mut(), &mut self.fields[outer..])?;
+        self.fields.truncate(outer);
+        self.depth -= 1;
+        out.write_all(b"}")
+    }
+
+    // serde_json has changed how it spells exponents between releases.
+    fn write_f32<W: Write + ?Sized>(&mut self, out: &mut W, value: f32) -> io::Result<()> {
+        write!(out, "{value:?}")
+    }
+
+    fn write_f64<W: Write + ?Sized>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
+        write!(out, "{value:?}")
+    }
+}
+
+/// Reorders the fields that end `json`.
+fn sort(json: &mut Vec<u8>, fields: &mut [Field]) -> io::Result<()> {
+    if fields.is_sorted_by(|a, b| a.name(json) < b.name(json)) {
+        return Ok(());
+    }
+    let (start, end) = (fields[0].span.start, json.len());
+    fields.sort_unstable_by(|a, b| a.name(json).cmp(b.name(json)));
+    if let Some(twins) = fields.windows(2).find(|pair| pair[0].name(json) == pair[1].name(json)) {
+        let name = excerpt(&String::from_utf8_lossy(twins[0].name(json)));
+        return Err(io::Error::other(format!("the field `{name}` is set twice")));
+    }
+    for field in fields {
+        json.extend_from_within(field.span.clone());
+        json.push(b',');
+    }
+    json.pop();
+    json.drain(start..end);
+    Ok(())
+}

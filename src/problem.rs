@@ -1,0 +1,229 @@
+//! The details of a failed call.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::Value;
+
+use crate::error::excerpt;
+use crate::operation::path::split_query;
+use crate::{Effect, IdempotencyKey, NextStep, Operation};
+
+pub(crate) type Source = Arc<dyn std::error::Error + Send + Sync>;
+
+/// All that is known about a failed call: the operation, its attempts and the provider's last answer.
+#[derive(Clone)]
+pub struct Problem(pub(crate) Box<Details>);
+
+#[derive(Clone)]
+pub(crate) struct Details {
+    pub operation: Operation,
+    pub attempts: u32,
+    pub elapsed: Duration,
+    pub effect: Effect,
+    pub next_step: NextStep,
+    pub answer: Option<Answer>,
+    pub cause: Option<Cause>,
+    pub retry_after: Option<Duration>,
+    pub source: Option<Source>,
+}
+
+/// Why an attempt failed in a way that a later one may not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// No connection could be made, so nothing was sent.
+    Connect,
+    /// No whole answer came in time.
+    Timeout,
+    /// The connection broke before the answer was whole.
+    Dropped,
+    /// The provider answered 429.
+    Throttled,
+    /// The provider answered 5xx, or asked for a retry by header.
+    Unavailable,
+    /// The provider is still running an earlier attempt.
+    InProgress,
+    /// The call waited its turn until the deadline, as the provider is throttling or down.
+    Held,
+}
+
+/// A provider's answer.
+#[derive(Clone)]
+pub(crate) struct Answer {
+    pub status: StatusCode,
+    pub request_id: Option<String>,
+    pub body: Bytes,
+    /// The body holds a secret, and must not be shown.
+    pub secret: bool,
+    /// What the error envelope says, for a status other than 2xx.
+    pub envelope: Option<Box<Envelope>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Envelope {
+    pub code: Option<String>,
+    pub message: Option<String>,
+    pub details: Option<Value>,
+    pub existing_id: Option<String>,
+}
+
+impl Answer {
+    pub fn code(&self) -> Option<&str> {
+        self.envelope.as_ref()?.code.as_deref()
+    }
+
+    pub fn existing_id(&self) -> Option<&str> {
+        self.envelope.as_ref()?.existing_id.as_deref()
+    }
+
+    /// Drops the bulk, which thousands of waiting calls must not each hold.
+    pub fn abridge(&mut self) {
+        self.body = Bytes::copy_from_slice(&self.body[..self.body.len().min(512)]);
+        if let Some(envelope) = &mut self.envelope {
+            envelope.details = None;
+            envelope.message = envelope.message.as_deref().map(excerpt);
+        }
+    }
+}
+
+impl Problem {
+    /// The operation that failed.
+    pub fn operation(&self) -> &Operation {
+        &self.0.operation
+    }
+
+    /// The operation's key.
+    pub fn key(&self) -> Option<&IdempotencyKey> {
+        self.operation().key()
+    }
+
+    /// How many attempts the call made.
+    pub fn attempts(&self) -> u32 {
+        self.0.attempts
+    }
+
+    /// The status of the last attempt's answer, if one came.
+    pub fn status(&self) -> Option<StatusCode> {
+        Some(self.0.answer.as_ref()?.status)
+    }
+
+    /// The provider's error code. Each provider's `Code::of` gives it as an enum.
+    pub fn code(&self) -> Option<&str> {
+        self.0.answer.as_ref()?.code()
+    }
+
+    /// The provider's own words.
+    pub fn message(&self) -> Option<&str> {
+        self.envelope()?.message.as_deref()
+    }
+
+    /// The provider's structured details.
+    pub fn details(&self) -> Option<&Value> {
+        self.envelope()?.details.as_ref()
+    }
+
+    /// The id of the object that already has this key, where the provider names it.
+    pub fn existing_id(&self) -> Option<&str> {
+        self.0.answer.as_ref()?.existing_id()
+    }
+
+    /// The id to quote to the provider's support.
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.answer.as_ref()?.request_id.as_deref()
+    }
+
+    /// The answer as it came, or its start if it was very long. Empty if none came.
+    pub fn body(&self) -> &[u8] {
+        self.0.answer.as_ref().map_or(&[], |answer| &answer.body)
+    }
+
+    /// Why the last attempt failed, if it was for a reason that may pass.
+    pub fn cause(&self) -> Option<Cause> {
+        self.0.cause
+    }
+
+    /// The wait that the provider asked for in its last answer.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    fn envelope(&self) -> Option<&Envelope> {
+        self.0.answer.as_ref()?.envelope.as_deref()
+    }
+
+    /// Writes a sentence that says `what` happened to the operation.
+    pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { operation, attempts, elapsed, answer, cause, source, .. } = &*self.0;
+        let path = excerpt(split_query(operation.path()).0);
+        write!(f, "{} {} {path} {what}", operation.provider(), operation.method())?;
+        if let Some(answer) = answer {
+            write!(f, ": {}", answer.status.as_u16())?;
+            self.code().map_or(Ok(()), |code| write!(f, " {}", excerpt(code)))?;
+            match self.message() {
+                Some(message) => write!(f, ", \"{}\"", excerpt(message))?,
+                None if answer.secret || answer.body.is_empty() || self.code().is_some() => {}
+                None => write!(f, ", \"{}\"", excerpt(&String::from_utf8_lossy(&answer.body)))?,
+            }
+        } else if let Some(cause) = cause {
+            write!(f, ": {cause}")?;
+        }
+        if let Some(source) = source {
+            let root =
+                std::iter::successors(Some(&**source as &dyn std::error::Error), |error| error.source());
+            root.last().map_or(Ok(()), |root| write!(f, ": {}", excerpt(&root.to_string())))?;
+        }
+        write!(f, " ({attempts} attempt{}", if *attempts == 1 { "" } else { "s" })?;
+        if *attempts > 0 && !elapsed.is_zero() {
+            write!(f, " in {elapsed:.1?}")?;
+        }
+        self.key().map_or(Ok(()), |key| write!(f, ", key {key}"))?;
+        self.request_id().map_or(Ok(()), |id| write!(f, ", request {}", excerpt(id)))?;
+        f.write_str(")")
+    }
+}
+
+impl fmt::Debug for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Problem")
+            .field("operation", self.operation())
+            .field("attempts", &self.attempts())
+            .field("effect", &self.0.effect)
+            .field("next_step", &self.0.next_step)
+            .field("status", &self.status())
+            .field("code", &self.code())
+            .field("message", &self.message().map(excerpt))
+            .field("request_id", &self.request_id())
+            .field("cause", &self.cause())
+            .field("source", &self.0.source)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Cause {
+    /// The variant's name in snake case, for logs and metrics.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Connect => ("connect", "could not connect"),
+            Self::Timeout => ("timeout", "timed out"),
+            Self::Dropped => ("dropped", "the connection broke"),
+            Self::Throttled => ("throttled", "throttled"),
+            Self::Unavailable => ("unavailable", "the provider failed"),
+            Self::InProgress => ("in_progress", "an earlier attempt is still running"),
+            Self::Held => ("held", "held until the deadline, as the provider is throttling or down"),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.words().1)
+    }
+}

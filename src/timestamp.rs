@@ -1,0 +1,121 @@
+//! A moment, taken from whatever type a database row holds.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use chrono::{DateTime, Datelike, NaiveDateTime, SecondsFormat, TimeZone, Utc};
+use serde::{Serialize, Serializer};
+
+use crate::error::{Invalid, excerpt};
+
+/// A moment in time. You rarely name this type: pass anything that converts into it.
+///
+/// | From | Read as |
+/// |---|---|
+/// | `SystemTime`, chrono's `DateTime` | itself |
+/// | `i64` | Unix seconds |
+/// | text | RFC 3339, or SQL's `2027-01-04 12:00:00`, in UTC unless it has an offset |
+/// | chrono's `NaiveDateTime` | UTC |
+/// | `time::OffsetDateTime`, `time::PrimitiveDateTime` (feature `time`) | itself; UTC |
+/// | `jiff::Timestamp` (feature `jiff`) | itself |
+///
+/// A value that cannot be read is reported where it is used. In a body it is written as RFC 3339 in
+/// whole seconds, so that a database that rounds fractions does not change the bytes.
+#[derive(Clone, Debug)]
+pub struct Timestamp(Result<DateTime<Utc>, Invalid>);
+
+impl Timestamp {
+    pub(crate) fn read(self) -> Result<SystemTime, Invalid> {
+        self.0.map(SystemTime::from)
+    }
+}
+
+impl From<i64> for Timestamp {
+    fn from(seconds: i64) -> Self {
+        let moment =
+            DateTime::from_timestamp(seconds, 0).filter(|moment| (1970..=9999).contains(&moment.year()));
+        Self(moment.ok_or_else(|| {
+            Invalid::Time(format!(
+                "{seconds} is not a time in Unix seconds; if it counts milliseconds, divide it by 1000"
+            ))
+        }))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(moment: SystemTime) -> Self {
+        let seconds =
+            moment.duration_since(UNIX_EPOCH).ok().and_then(|since| i64::try_from(since.as_secs()).ok());
+        // Checked first, since chrono panics on a time that it cannot hold.
+        Self(match Self::from(seconds.unwrap_or(-1)).0 {
+            Ok(_) => Ok(moment.into()),
+            Err(_) => Err(Invalid::Time("it is not between the years 1970 and 9999".into())),
+        })
+    }
+}
+
+impl<Zone: TimeZone> From<DateTime<Zone>> for Timestamp {
+    fn from(moment: DateTime<Zone>) -> Self {
+        SystemTime::from(moment).into()
+    }
+}
+
+impl From<NaiveDateTime> for Timestamp {
+    fn from(moment: NaiveDateTime) -> Self {
+        moment.and_utc().into()
+    }
+}
+
+impl From<&str> for Timestamp {
+    fn from(text: &str) -> Self {
+        let spaced = text.trim().to_ascii_uppercase().replacen('T', " ", 1);
+        let with_offset = DateTime::parse_from_str(&spaced, "%F %T%.f%#z").map(Self::from);
+        with_offset
+            .or_else(|_| NaiveDateTime::parse_from_str(&spaced, "%F %T%.f").map(Self::from))
+            .unwrap_or_else(|_| {
+                Self(Err(Invalid::Time(format!(
+                    "\"{}\" is not a time like 2027-01-04T12:00:00Z",
+                    excerpt(text)
+                ))))
+            })
+    }
+}
+
+impl From<&String> for Timestamp {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for Timestamp {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+#[cfg(feature = "time")]
+impl From<time::OffsetDateTime> for Timestamp {
+    fn from(moment: time::OffsetDateTime) -> Self {
+        SystemTime::from(moment).into()
+    }
+}
+
+#[cfg(feature = "time")]
+impl From<time::PrimitiveDateTime> for Timestamp {
+    fn from(moment: time::PrimitiveDateTime) -> Self {
+        moment.assume_utc().into()
+    }
+}
+
+#[cfg(feature = "jiff")]
+impl From<jiff::Timestamp> for Timestamp {
+    fn from(moment: jiff::Timestamp) -> Self {
+        SystemTime::from(moment).into()
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let moment = self.0.as_ref().map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&moment.to_rfc3339_opts(SecondsFormat::Secs, true))
+    }
+}

@@ -1,0 +1,82 @@
+//! unPLUG's typed methods.
+
+use serde::Serialize;
+
+use super::rules::{
+    CHALLENGE_ENROLLMENTS, MEMBER_TOKENS, MEMBERS, OFFER_GRANTS, ORDER, ORDERS, POINTS_ADJUSTMENTS,
+    REDEMPTIONS, REFUNDS,
+};
+use super::{Client, NewOrder, Order, OrderOutcome, PointsAdjustment};
+use crate::{Call, Object, Outcome, Path, Response, SecretObject};
+
+crate::client::resources! {
+    /// Members and their points.
+    members: Members,
+    /// Redemptions.
+    redemptions: Redemptions,
+    /// Orders and refunds.
+    orders: Orders,
+    /// Offers. unPLUG has announced these, and may not serve them yet.
+    offers: Offers,
+    /// Challenges. unPLUG has announced these, and may not serve them yet.
+    challenges: Challenges,
+    /// Tokens with which a member calls.
+    member_tokens: MemberTokens,
+}
+
+impl Members<'_> {
+    /// Creates a member.
+    pub fn create(self, member: &impl Serialize) -> Call<Outcome<Object>> {
+        self.0.typed_post(MEMBERS, member)
+    }
+
+    /// Adjusts a member's points.
+    pub fn adjust_points(self, member_id: &str, adjustment: &PointsAdjustment) -> Call<Outcome<Object>> {
+        self.0.typed_post(Path::new(POINTS_ADJUSTMENTS).param(member_id), adjustment)
+    }
+}
+
+impl Redemptions<'_> {
+    /// Creates a redemption, which unPLUG holds for 15 minutes.
+    pub fn create(self, redemption: &impl Serialize) -> Call<Outcome<Object>> {
+        self.0.typed_post(REDEMPTIONS, redemption)
+    }
+}
+
+impl Orders<'_> {
+    /// Credits an order. Its `external_order_id` is unique for ever, so it is safe to resend at any age.
+    pub fn create(self, order: &NewOrder) -> Call<OrderOutcome> {
+        self.0.typed_post(ORDERS, order)
+    }
+
+    /// Reads an order. The path, `/orders/{id}`, is a guess.
+    pub fn get(self, order_id: &str) -> Call<Response<Order>> {
+        self.0.get(Path::new(ORDER).param(order_id)).returning()
+    }
+
+    /// Refunds an order. Only its key guards a refund, for 24 hours.
+    pub fn refund(self, order_id: &str, refund: &impl Serialize) -> Call<Outcome<Object>> {
+        self.0.typed_post(Path::new(REFUNDS).param(order_id), refund)
+    }
+}
+
+impl Offers<'_> {
+    /// Grants an offer. Announced: unPLUG may not serve it yet.
+    pub fn grant(self, offer_id: &str, grant: &impl Serialize) -> Call<Outcome<Object>> {
+        self.0.typed_post(Path::new(OFFER_GRANTS).param(offer_id), grant)
+    }
+}
+
+impl Challenges<'_> {
+    /// Enrolls a member in a challenge. Announced: unPLUG may not serve it yet.
+    pub fn enroll(self, challenge_id: &str, enrollment: &impl Serialize) -> Call<Outcome<Object>> {
+        self.0.typed_post(Path::new(CHALLENGE_ENROLLMENTS).param(challenge_id), enrollment)
+    }
+}
+
+impl MemberTokens<'_> {
+    /// Creates a token, for [`Client::as_member`].
+    pub fn create(self, request: &impl Serialize) -> Call<Outcome<SecretObject>> {
+        self.0.typed_post(MEMBER_TOKENS, request)
+    }
+}
