@@ -15,11 +15,15 @@ mod timestamp;
 
 pub mod fomopay;
 pub mod omnimessage;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod outbox;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 pub mod unplug;
 
 pub use http::{Method, StatusCode};
+#[cfg(feature = "sqlx")]
+pub use sqlx;
 pub use {reqwest, secrecy};
 
 pub use crate::client::{Builder, Call, Client, Credential, Event, Step};

@@ -53,6 +53,12 @@ impl Receipt {
         }
     }
 
+    /// Refuses an answer that no type could be decoded from.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn check_json(self) -> Result<Self, Error> {
+        self.decode::<IgnoredAny>().map(|response| response.receipt)
+    }
+
     fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
         let parsed = match self.answer.body.trim_ascii() {
             // Fine for any type that requires nothing.
@@ -111,6 +117,11 @@ impl<T> Response<T> {
     /// The operation that was sent.
     pub fn operation(&self) -> &Operation {
         &self.receipt.operation
+    }
+
+    /// The provider's code in an "already exists" answer.
+    pub fn code(&self) -> Option<&str> {
+        self.receipt.answer.code()
     }
 
     /// The id of the object that an "already exists" answer names.

@@ -117,14 +117,6 @@ impl<O: FromAnswer> IntoFuture for Call<O> {
     }
 }
 
-impl<O> TryFrom<Call<O>> for Operation {
-    type Error = Invalid;
-
-    fn try_from(call: Call<O>) -> Result<Self, Invalid> {
-        call.freeze()
-    }
-}
-
 impl<O> fmt::Debug for Call<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call")

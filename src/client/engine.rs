@@ -100,7 +100,7 @@ impl<W: World> Engine<W> {
                     }
                 }
             } else {
-                let wait = course.wait(attempts, reading, self.world.random());
+                let wait = course.wait(attempts, cause, reading.retry_after, self.world.random());
                 let unrepeatable = course.may_repeat(wall_clock) == Err(Stop::Unrepeatable);
                 if spent || unrepeatable || wait >= deadline - now {
                     break Stop::Exhausted;

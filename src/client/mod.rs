@@ -27,6 +27,8 @@ pub use self::call::Call;
 use self::call::Stage;
 pub use self::credential::Credential;
 pub(crate) use self::credential::Keyring;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use self::credential::Secret;
 use self::draft::Draft;
 use self::engine::Engine;
 pub use self::observe::{Event, Step};
@@ -155,6 +157,20 @@ impl Client {
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn policy(&self) -> RetryPolicy {
         self.shared.policy
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn course<'a>(
+        &'a self,
+        operation: &'a Operation,
+        policy: &'a RetryPolicy,
+    ) -> crate::retry::Course<'a> {
+        crate::retry::Course {
+            dialect: self.dialect(),
+            endpoint: self.endpoint(operation),
+            policy,
+            operation,
+        }
     }
 
     pub(crate) fn engine(&self) -> &Engine<Transport> {

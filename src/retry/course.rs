@@ -25,6 +25,22 @@ pub(crate) enum Stop {
     Unrepeatable,
 }
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Stop {
+    pub fn of(error: &Error) -> Self {
+        match error {
+            Error::Invalid(_) | Error::Rejected(_) => Self::Rejected,
+            Error::KeyReused(_) => Self::KeyReused,
+            Error::ConfirmationRequired(_) => Self::ConfirmationRequired,
+            Error::Exhausted(_) => Self::Exhausted,
+            Error::Unreadable(_) => Self::Unreadable,
+            Error::KeyExpired(_) => Self::KeyExpired,
+            Error::WrongScope(_) => Self::WrongScope,
+            Error::Unrepeatable(_) => Self::Unrepeatable,
+        }
+    }
+}
+
 /// An operation and the rules that it is sent under.
 #[derive(Clone, Copy)]
 pub(crate) struct Course<'a> {
@@ -88,15 +104,20 @@ impl Course<'_> {
     }
 
     /// The wait after the call's `attempts`-th attempt, given a `random` number in 0..1.
-    pub fn wait(&self, attempts: u32, last: &Reading, random: f64) -> Duration {
-        let backoff =
-            self.policy.wait(attempts.saturating_sub(1), last.cause().unwrap_or(Cause::Held), random);
-        self.least_wait(last).saturating_add(backoff)
+    pub fn wait(
+        &self,
+        attempts: u32,
+        cause: Option<Cause>,
+        retry_after: Option<Duration>,
+        random: f64,
+    ) -> Duration {
+        let backoff = self.policy.wait(attempts.saturating_sub(1), cause, random);
+        self.least_wait(cause, retry_after).saturating_add(backoff)
     }
 
-    fn least_wait(&self, last: &Reading) -> Duration {
-        let in_progress = (last.cause() == Some(Cause::InProgress)).then_some(self.dialect.in_progress_wait);
-        last.retry_after.max(in_progress).unwrap_or_default()
+    fn least_wait(&self, cause: Option<Cause>, retry_after: Option<Duration>) -> Duration {
+        let in_progress = (cause == Some(Cause::InProgress)).then_some(self.dialect.in_progress_wait);
+        retry_after.max(in_progress).unwrap_or_default()
     }
 
     /// The error for a call that ends with `stop`. `last` is its last attempt, if it made one.
@@ -111,8 +132,9 @@ impl Course<'_> {
         let never_ran = self.operation.history().never_ran();
         let next_step = match (stop, &last) {
             (Stop::Exhausted, Some(last)) => {
-                let asked = self.least_wait(last);
-                let after = if asked.is_zero() { self.wait(attempts, last, 0.5) } else { asked };
+                let asked = self.least_wait(last.cause(), last.retry_after);
+                let after =
+                    if asked.is_zero() { self.wait(attempts, last.cause(), None, 0.5) } else { asked };
                 // A wait too long to add to the clock outlasts any key that expires at all.
                 let then = now + after.min(Duration::from_hours(24 * 365 * 100));
                 self.may_repeat(then).map_or(NextStep::Reconcile, |()| NextStep::RetryLater { after })

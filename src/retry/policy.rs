@@ -87,12 +87,12 @@ impl RetryPolicy {
     }
 
     /// The wait before retry number `retry`, from 0, given a `random` number in 0..1.
-    pub(super) fn wait(&self, retry: u32, cause: Cause, random: f64) -> Duration {
+    pub(super) fn wait(&self, retry: u32, cause: Option<Cause>, random: f64) -> Duration {
         let ceiling = self.base.saturating_mul(2_u32.saturating_pow(retry)).min(self.cap);
         match self.spread {
             Some(share) => ceiling.mul_f64(1.0 + share * (2.0 * random - 1.0)),
             // One broken connection says little about the server, and the answer is probably ready.
-            None if cause == Cause::Dropped => {
+            None if cause == Some(Cause::Dropped) => {
                 let quick = (self.base / QUICK_START).saturating_mul(QUICK_GROWTH.saturating_pow(retry));
                 ceiling.min(quick).mul_f64(random)
             }

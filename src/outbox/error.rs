@@ -1,0 +1,55 @@
+//! What can go wrong in the outbox.
+
+use super::{EntryId, State};
+use crate::Invalid;
+
+/// What can go wrong in the outbox.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request cannot be enqueued as it is. Your transaction is still usable.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The key is already in the outbox with another request. Your transaction is still usable.
+    #[error("the key {key} already belongs to entry {existing}, which holds a different request")]
+    #[non_exhaustive]
+    Conflict {
+        /// The key.
+        key: String,
+        /// The entry that has it.
+        existing: EntryId,
+    },
+    /// The write was refused, and did not run.
+    #[error("the entry was rejected: {0}")]
+    Rejected(crate::Error),
+    /// The write may have run, and will not be resent until the review is resolved.
+    #[error("the entry needs review: {0}")]
+    NeedsReview(crate::Error),
+    /// The write is done, but its answer is not of the type asked for.
+    #[error("the entry is done, but {0}")]
+    Unreadable(crate::Error),
+    /// Delivery is paused, because the provider refuses the secret. Every entry is kept.
+    #[error("delivery is paused, as the provider refuses the secret; replace it, and delivery goes on")]
+    Paused,
+    /// The queue has no such entry.
+    #[error("the queue has no entry {0}; its transaction may not have committed")]
+    NotFound(EntryId),
+    /// The entry's request and answer were pruned.
+    #[error("entry {0} was pruned, so its request and answer are gone")]
+    Pruned(EntryId),
+    /// The entry's state does not allow this, or has changed since it was read.
+    #[error("entry {0} is {1}, or has changed since it was read; read it again")]
+    WrongState(EntryId, State),
+    /// The provider may have stored its refusal under the key.
+    #[error("entry {0} cannot be requeued, as the provider may replay its refusal; use a new key")]
+    KeySpent(EntryId),
+    /// Your `on_done` hook or review check failed.
+    #[error("your callback failed: {0}")]
+    Callback(Box<dyn std::error::Error + Send + Sync>),
+    /// The tables were made by a later release.
+    #[error("the outbox's tables are in format {0}, which this release does not know; upgrade onceward")]
+    NewerFormat(i64),
+    /// The database failed.
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+}

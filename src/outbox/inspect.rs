@@ -1,0 +1,166 @@
+//! Reads the outbox.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::store::{Cell, Columns, duration};
+use super::{Entry, EntryId, Error, IntoOperation, Queue, State, Store, Ticket};
+use crate::FromAnswer;
+
+/// Which entries to [list](Queue::list). A [`State`] converts into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Filter {
+    /// Those in a state.
+    State(State),
+    /// Those that are done, but have a [flag](Entry::flag).
+    Flagged,
+}
+
+impl From<State> for Filter {
+    fn from(state: State) -> Self {
+        Self::State(state)
+    }
+}
+
+/// How a queue stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Entries still to be delivered.
+    pub pending: u64,
+    /// Entries that ran, flagged and pruned ones included.
+    pub done: u64,
+    /// Entries that are done and have a flag.
+    pub flagged: u64,
+    /// Entries that were refused.
+    pub rejected: u64,
+    /// Entries that need review.
+    pub review: u64,
+    /// How long ago the oldest pending entry was enqueued.
+    pub oldest_pending: Option<Duration>,
+    /// For how long the provider has refused the secret, if delivery is paused.
+    pub paused: Option<Duration>,
+}
+
+impl<DB: Store> Queue<DB> {
+    /// Reads an entry.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] if this queue has none with that number.
+    pub async fn entry(&self, id: EntryId) -> Result<Entry, Error> {
+        let found = self.select("d.queue = $1 AND d.id = $2", &[self.id.into(), id.0.into()]).await?;
+        found.into_iter().next().ok_or(Error::NotFound(id))
+    }
+
+    /// Reads the entry that has this write's key, if there is one. The bodies are not compared.
+    ///
+    /// # Errors
+    ///
+    /// If the write could not have been enqueued.
+    pub async fn find(&self, write: impl IntoOperation) -> Result<Option<Entry>, Error> {
+        let slot = self.admit(write)?.slot;
+        Ok(self.select("r.slot = $1", &[slot[..].into()]).await?.pop())
+    }
+
+    /// Waits until an entry is no longer pending, whichever process delivers it. Commit it first.
+    ///
+    /// That may take days, so put a timeout around it. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`entry`](Self::entry).
+    pub async fn settled(&self, id: EntryId) -> Result<Entry, Error> {
+        let mut pause = Duration::from_millis(2);
+        loop {
+            let entry = self.entry(id).await?;
+            if entry.state != State::Pending {
+                return Ok(entry);
+            }
+            sleep(pause).await;
+            pause = pause.mul_f64(1.5).min(Duration::from_millis(500));
+        }
+    }
+
+    /// Waits as [`settled`](Self::settled) does, and gives the typed outcome.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Entry::outcome`].
+    pub async fn outcome<O: FromAnswer>(&self, ticket: &Ticket<O>) -> Result<O, Error> {
+        self.settled(ticket.id()).await?.outcome()
+    }
+
+    /// Up to `limit` entries, in the order in which they settled or fall due. Pruned ones are left out.
+    ///
+    /// For the next page, pass this one's last entry as `after`.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn list(
+        &self,
+        filter: impl Into<Filter>,
+        after: Option<&Entry>,
+        limit: u32,
+    ) -> Result<Vec<Entry>, Error> {
+        let filter = match filter.into() {
+            Filter::State(state) => format!("d.state = '{state}' AND d.pruned = 0"),
+            Filter::Flagged => "d.flag IS NOT NULL".to_owned(),
+        };
+        let (due_at, id) = after.map_or((i64::MIN, 0), |last| (last.due_at, last.id.0));
+        let page = format!(
+            "d.queue = $1 AND {filter} AND (d.due_at, d.id) > ($2, $3) ORDER BY d.due_at, d.id LIMIT $4"
+        );
+        self.select(&page, &[self.id, due_at, id, limit.into()].map(Cell::from)).await
+    }
+
+    /// Counts the entries by state, and says whether delivery is paused.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn summary(&self) -> Result<Summary, Error> {
+        let ours = "FROM onceward_deliveries WHERE queue = $1";
+        let counts = [State::Pending, State::Done, State::Rejected, State::Review]
+            .map(|state| format!("(SELECT count(*) {ours} AND state = '{state}')"))
+            .join(", ");
+        let sql = format!(
+            "SELECT {counts}, (SELECT count(*) {ours} AND flag IS NOT NULL),
+                (SELECT {now} - enqueued_at FROM onceward_requests WHERE id = (SELECT min(id + 0) {ours} AND state = 'pending')),
+                (SELECT {now} - since FROM onceward_pauses WHERE queue = $1)",
+            now = DB::NOW
+        );
+        let row = self.query(sql, &[self.id.into()]).await?.remove(0);
+        let count = |column| row.number(column).map(i64::cast_unsigned);
+        Ok(Summary {
+            pending: count(0)?,
+            done: count(1)?,
+            rejected: count(2)?,
+            review: count(3)?,
+            flagged: count(4)?,
+            oldest_pending: row.int(5)?.map(duration),
+            paused: row.int(6)?.map(duration),
+        })
+    }
+
+    /// The members of this account that have pending entries. Each has a queue, and needs a worker, of its own.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn members_pending(&self) -> Result<Vec<String>, Error> {
+        let sql = "SELECT DISTINCT r.member FROM onceward_deliveries d JOIN onceward_requests r ON r.id = d.id
+            WHERE d.state = 'pending' AND r.provider = $1 AND r.account = $2 AND r.member IS NOT NULL ORDER BY 1";
+        let rows =
+            self.query(sql.into(), &[self.client.dialect().name.into(), (*self.account).into()]).await?;
+        rows.iter().map(|row| Ok(row.text(0)?.unwrap_or_default().to_owned())).collect()
+    }
+
+    async fn select(&self, condition: &str, cells: &[Cell<'_>]) -> Result<Vec<Entry>, Error> {
+        let rows = self.query(format!("{} WHERE {condition}", Entry::select::<DB>(false)), cells).await?;
+        rows.iter().map(|row| Ok(Entry::read(row, &self.client)?)).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Exactly once across crashes, restarts and days.
+//!
+//! Enqueue a call in the transaction that writes your own row, and a [`Worker`] delivers it.
+//!
+//! ```
+//! # #[cfg(all(feature = "sqlite", feature = "sandbox"))]
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (sandbox, folder) = (onceward::sandbox::Sandbox::start()?, tempfile::tempdir()?);
+//! # let (unplug, url) = (sandbox.unplug(), format!("sqlite://{}/shop.db", folder.path().display()));
+//! use onceward::outbox::SqliteOutbox;
+//! use onceward::unplug::NewOrder;
+//!
+//! let outbox = SqliteOutbox::connect(&url).await?;
+//! let queue = outbox.queue("main-brand", &unplug)?;
+//!
+//! let mut transaction = outbox.begin().await?;
+//! // Write your own row here.
+//! let order = NewOrder::new("till-4-0381").placed_at("2027-01-04T12:00:00Z");
+//! let ticket = queue.enqueue(&mut transaction, unplug.orders().create(&order)).await?;
+//! transaction.commit().await?;
+//!
+//! queue.worker().drain().await?;
+//! println!("credited as {}", queue.outcome(&ticket).await?.order_id());
+//! # Ok(())
+//! # }
+//! # #[cfg(not(all(feature = "sqlite", feature = "sandbox")))]
+//! # fn main() {}
+//! ```
+
+mod enqueue;
+mod entry;
+mod error;
+mod inspect;
+mod migrate;
+mod operate;
+mod queue;
+mod store;
+mod worker;
+
+use std::fmt;
+
+use sqlx::{Pool, Transaction};
+
+pub use self::enqueue::{IntoOperation, Ticket};
+pub use self::entry::{Entry, EntryId, State};
+pub use self::error::Error;
+pub use self::inspect::{Filter, Summary};
+pub use self::operate::Resolution;
+pub use self::queue::Queue;
+pub use self::store::Store;
+pub use self::worker::Worker;
+use crate::Client;
+
+/// An outbox in SQLite.
+#[cfg(feature = "sqlite")]
+pub type SqliteOutbox = Outbox<sqlx::Sqlite>;
+
+/// An outbox in PostgreSQL.
+#[cfg(feature = "postgres")]
+pub type PgOutbox = Outbox<sqlx::Postgres>;
+
+/// The outbox's tables in one database, which any number of [queues](Self::queue) share. Clones are cheap.
+pub struct Outbox<DB: Store> {
+    pool: Pool<DB>,
+}
+
+impl<DB: Store> Outbox<DB> {
+    /// Uses your pool as it is, and creates or upgrades the outbox's tables.
+    ///
+    /// The outbox is as durable as the pool: if a commit can be lost, so can the record that a write was sent.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, or its tables were made by a later release.
+    pub async fn new(pool: Pool<DB>) -> Result<Self, Error> {
+        migrate::migrate(&pool).await?;
+        Ok(Self { pool })
+    }
+
+    /// Opens a fully durable pool, and does as [`new`](Self::new). A missing SQLite file is created.
+    ///
+    /// # Errors
+    ///
+    /// As for `new`, or if the URL names an in-memory database.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::new(DB::open(url.trim()).await?).await
+    }
+
+    /// The pool, for your own queries.
+    pub fn pool(&self) -> &Pool<DB> {
+        &self.pool
+    }
+
+    /// Starts a transaction to enqueue in. Any transaction will do, but on SQLite this one takes the write
+    /// lock at once, so that reading before you write cannot fail with "database is locked".
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn begin(&self) -> Result<Transaction<'static, DB>, sqlx::Error> {
+        self.pool.begin_with(DB::BEGIN).await
+    }
+
+    /// The queue of one account at the client's provider, or of one member if the client acts for one.
+    ///
+    /// `account` is a name that you choose and keep for good. It is stored, so never use the secret.
+    ///
+    /// # Errors
+    ///
+    /// If the name is empty, over 255 bytes, the secret, or has control characters or a space at an end.
+    pub fn queue(&self, account: &str, client: &Client) -> Result<Queue<DB>, crate::Invalid> {
+        Queue::new(self.clone(), account, client)
+    }
+}
+
+impl<DB: Store> Clone for Outbox<DB> {
+    fn clone(&self) -> Self {
+        Self { pool: self.pool.clone() }
+    }
+}
+
+/// Leaves out the pool, whose options hold the database's password.
+impl<DB: Store> fmt::Debug for Outbox<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox").field("store", &DB::NAME).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! One claimed entry's attempt, and what its result means for the entry.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tracing::Instrument;
+
+use crate::client::Keyring;
+use crate::key::lock;
+use crate::outbox::{Entry, State};
+use crate::response::Receipt;
+use crate::retry::{Course, Stop, Verdict};
+use crate::{Cause, Error, NextStep, Step};
+
+/// However long a provider asks us to wait, a write is not put off for longer than this at a time.
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
+
+/// Until when, on this machine's clock, a claim is surely still ours.
+pub(super) type Lease = Arc<Mutex<Instant>>;
+
+/// A claimed entry, on its way to the provider.
+pub(super) struct Flight {
+    pub entry: Entry,
+    /// Holds the secret whose scope the claim recorded, even if the client's changes meanwhile.
+    pub keyring: Arc<Keyring>,
+    pub lease: Lease,
+    pub stopping: watch::Receiver<bool>,
+}
+
+/// An entry as it is to be stored.
+pub(super) struct Landing {
+    pub entry: Entry,
+    /// How long until it is due again, if it is still pending.
+    pub wait: Duration,
+    pub access: Access,
+}
+
+/// What an attempt showed about the secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Untested,
+    Granted,
+    /// A 401, and no other secret to try.
+    Refused,
+    /// A 403, which may be about the secret or only about this write.
+    Forbidden {
+        again: bool,
+    },
+}
+
+impl Flight {
+    pub async fn fly(self) -> Landing {
+        let Self { mut entry, keyring, lease, mut stopping } = self;
+        if let Some(receipt) = entry.receipt() {
+            // It ran earlier, and only the hook is owed.
+            entry.operation.progress().attempts += 1;
+            entry.succeed(receipt.success, receipt.answer);
+            return Landing { entry, wait: Duration::ZERO, access: Access::Untested };
+        }
+        let (client, operation) = (entry.client.clone(), entry.operation.clone());
+        let policy = client.policy().attempts(1);
+        let (course, telemetry) = (client.course(&operation, &policy), &client.engine().telemetry);
+        let (span, started, attempts_before) =
+            (telemetry.span(&course), Instant::now(), operation.attempts());
+
+        let mut call = pin!(client.engine().run(&course, &keyring).instrument(span.clone()));
+        let mut stopped = pin!(stopping.wait_for(|stopping| *stopping));
+        let result = poll_fn(|context| {
+            // An attempt that has begun is seen through. One that has not may begin only under the lease.
+            let begun = operation.attempts() != attempts_before;
+            if !begun && (Instant::now() >= *lock(&lease) || stopped.as_mut().poll(context).is_ready()) {
+                return Poll::Ready(None);
+            }
+            call.as_mut().poll(context).map(Some)
+        });
+        let Some(result) = result.await else {
+            return Landing { entry, wait: Duration::ZERO, access: Access::Untested };
+        };
+
+        let result = result.and_then(Receipt::check_json);
+        let summary = result.as_ref().map(|receipt| (receipt.success.name(), receipt.answer.status));
+        let status = summary.map_or_else(|error| error.problem()?.status(), |(_, status)| Some(status));
+        let again = entry.answer.as_ref().is_some_and(|last| Some(last.status) == status);
+        let access = match status {
+            Some(StatusCode::UNAUTHORIZED) => {
+                let secret = keyring.current();
+                let refreshed =
+                    timeout(policy.attempt_timeout, client.keyring.refresh(&secret, started)).await;
+                if let Ok(Err(error)) = &refreshed {
+                    tracing::warn!(target: "onceward", parent: &span, %error, "the secret could not be refreshed");
+                }
+                if !again && matches!(refreshed, Ok(Ok(true))) { Access::Untested } else { Access::Refused }
+            }
+            Some(StatusCode::FORBIDDEN) => Access::Forbidden { again },
+            Some(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Access::Untested
+            }
+            Some(_) => Access::Granted,
+            None => Access::Untested,
+        };
+        let wait = match &result {
+            Ok(receipt) => {
+                entry.succeed(receipt.success, receipt.answer.clone());
+                Duration::ZERO
+            }
+            Err(error) => fail(&mut entry, &course, error),
+        };
+        span.in_scope(|| match (entry.state, entry.verdict) {
+            (State::Pending, Some(Verdict::Retry(cause))) => {
+                telemetry.report(&course, Step::Wait { duration: wait, cause })
+            }
+            (State::Pending, _) => {}
+            _ => telemetry.finish(&course, &span, summary, started.elapsed()),
+        });
+        Landing { entry, wait, access }
+    }
+}
+
+/// Records a failure, and returns the wait before the next attempt if there is to be one.
+fn fail(entry: &mut Entry, course: &Course<'_>, error: &Error) -> Duration {
+    let Some(problem) = error.problem() else { return Duration::ZERO };
+    let about_secret = matches!(problem.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN));
+    let cause = problem.cause().unwrap_or(Cause::Held);
+    let (state, verdict) = match (Stop::of(error), error.next_step()) {
+        (_, NextStep::RetryLater { .. }) => (State::Pending, Verdict::Retry(cause)),
+        (Stop::Exhausted, _) if entry.key().is_some() => (State::Review, Verdict::Stop(Stop::KeyExpired)),
+        (Stop::Exhausted, _) => (State::Review, Verdict::Stop(Stop::Unrepeatable)),
+        (stop, _) if about_secret => (State::Pending, Verdict::Stop(stop)),
+        (stop, _) => (refused(entry), Verdict::Stop(stop)),
+    };
+    (entry.state, entry.verdict, entry.answer) = (state, Some(verdict), problem.0.answer.clone());
+    let attempts = entry.operation.attempts();
+    let wait = course.wait(attempts, problem.cause(), problem.retry_after(), rand::random());
+    if state == State::Pending { wait.min(LONGEST_WAIT) } else { Duration::ZERO }
+}
+
+/// Where an entry goes when it will not be sent again.
+pub(super) fn refused(entry: &Entry) -> State {
+    if entry.operation.history().never_ran() { State::Rejected } else { State::Review }
+}

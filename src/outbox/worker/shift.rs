@@ -1,0 +1,233 @@
+//! A running worker's loop: when to go to the database, and what to ask of it.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+use super::Worker;
+use super::flight::{Flight, Landing, Lease};
+use super::pause::Pause;
+use super::round::{HEAD, Place, Round, next_due};
+use crate::key::lock;
+use crate::outbox::{EntryId, Error, Store};
+
+/// The least time between two looks at the queue when the first found nothing to take.
+const GLANCE: Duration = Duration::from_millis(5);
+/// How often a worker that has no room looks again, since pacing or a new secret may have made some.
+const TICK: Duration = Duration::from_millis(50);
+/// The longest that a result waits for others to share its commit.
+const LONGEST_LINGER: Duration = Duration::from_millis(20);
+/// A busy worker claims onward from where it stopped, to skip the index entries that PostgreSQL has yet to
+/// vacuum. It goes back this often for entries that were committed late.
+const REWIND: Duration = Duration::from_secs(1);
+const LONGEST_DATABASE_WAIT: Duration = Duration::from_secs(1);
+const DRAIN_PATIENCE: Duration = Duration::from_mins(2);
+
+pub(super) struct Shift<DB: Store> {
+    worker: Worker<DB>,
+    until_empty: bool,
+    stopping: watch::Sender<bool>,
+    flights: JoinSet<Landing>,
+    /// The lease of each entry in flight, by its number and fence.
+    leases: HashMap<(EntryId, i64), Lease>,
+    /// Results that are not yet stored.
+    landed: Vec<Landing>,
+    pause: Pause,
+    /// Whether the last claim got all it asked for, and if so from where to go on, and since when.
+    backlog: Option<(Place, Instant)>,
+    look_at: Instant,
+    renew_at: Instant,
+    /// Until when results may wait for company.
+    linger_until: Instant,
+    failing_since: Option<Instant>,
+}
+
+impl<DB: Store> Shift<DB> {
+    pub fn new(worker: Worker<DB>, until_empty: bool) -> Self {
+        let now = Instant::now();
+        Self {
+            worker,
+            until_empty,
+            stopping: watch::Sender::new(false),
+            flights: JoinSet::new(),
+            leases: HashMap::new(),
+            landed: Vec::new(),
+            pause: Pause::default(),
+            backlog: None,
+            look_at: now,
+            renew_at: now,
+            linger_until: now,
+            failing_since: None,
+        }
+    }
+
+    pub async fn work(mut self, stop: impl Future) -> Result<(), Error> {
+        let queue = &self.worker.queue;
+        let mut wakeups = DB::wakeups(&queue.outbox.pool, queue.id);
+        let mut stop = pin!(stop.map(drop).fuse());
+        loop {
+            while let Some(flight) = self.flights.try_join_next() {
+                self.land(flight);
+            }
+            if stop.as_mut().now_or_never().is_some() {
+                self.stopping.send_replace(true);
+            }
+            let rest = match self.step().await {
+                Ok(_) if self.is_idle() && self.is_stopping() => return Ok(()),
+                Ok(_) if self.is_idle() && self.until_empty && self.pause.is_on() => {
+                    return Err(Error::Paused);
+                }
+                Ok(true) if self.until_empty => return Ok(()),
+                Ok(_) => None,
+                Err(error) => Some(self.survive(error)?),
+            };
+            let wake_at = rest.unwrap_or_else(|| self.wake_at());
+            tokio::select! {
+                () = &mut stop => drop(self.stopping.send_replace(true)),
+                Some(flight) = self.flights.join_next(), if rest.is_none() => self.land(flight),
+                _ = wakeups.next(), if rest.is_none() => {
+                    // One look serves all the news so far.
+                    while wakeups.next().now_or_never().is_some() {}
+                    self.look_at = Instant::now();
+                }
+                () = sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    /// Goes to the database if there is reason to. Returns whether it saw that nothing is pending.
+    async fn step(&mut self) -> Result<bool, Error> {
+        let now = Instant::now();
+        let must_renew = !self.flights.is_empty() && now >= self.renew_at;
+        let gathered = self.landed.len() >= self.flights.len() || now >= self.linger_until;
+        if !must_renew && !self.landed.is_empty() && !gathered {
+            return Ok(false);
+        }
+        let room = self.room();
+        let mut claim = if self.backlog.is_some() { room } else { 0 };
+        if claim == 0 && room > 0 && now >= self.look_at {
+            let due = next_due(&self.worker.queue).await?;
+            self.failing_since =
+                self.failing_since.filter(|_| !self.landed.is_empty() || due == Some(Duration::ZERO));
+            self.look_at = Instant::now() + due.unwrap_or(DB::POLL).clamp(GLANCE, DB::POLL);
+            match due {
+                Some(Duration::ZERO) => claim = room,
+                None if self.is_idle() => return Ok(true),
+                _ => {}
+            }
+        }
+        if claim > 0 || must_renew || !self.landed.is_empty() {
+            self.round(claim, must_renew).await?;
+        }
+        Ok(false)
+    }
+
+    async fn round(&mut self, claim: usize, renew: bool) -> Result<(), Error> {
+        let Worker { queue, lease, .. } = &self.worker;
+        let keyring = Arc::new(queue.client.keyring.pinned());
+        let started = Instant::now();
+        let (from, rewound_at) =
+            self.backlog.filter(|(_, at)| started - *at < REWIND).unwrap_or((HEAD, started));
+        let round = Round {
+            queue,
+            landed: &self.landed,
+            renew: if renew { self.leases.keys().copied().collect() } else { Vec::new() },
+            claim,
+            from,
+            scope: keyring.current().scope,
+            lease: *lease,
+            paused: self.pause.news,
+        };
+        let committed = round.run().await?;
+
+        let now = Instant::now();
+        if renew || self.flights.is_empty() {
+            self.renew_at = committed.at + *lease / 3;
+        }
+        for ((id, _), held) in self.leases.iter().filter(|_| renew) {
+            *lock(held) = if committed.renewed.contains(id) { committed.at + *lease } else { started };
+        }
+        if claim > 0 {
+            self.backlog = (committed.claimed.len() == claim).then_some((committed.reached, rewound_at));
+        }
+        if !self.landed.is_empty() || from != HEAD {
+            // What was just stored may be due again soon, or may have been the last entry.
+            self.look_at = now;
+        }
+        if !committed.claimed.is_empty() {
+            self.pause.tried(keyring.current());
+        }
+        // As long again as the round took, which also leaves SQLite's other writers their turn.
+        self.linger_until = now + (now - started).min(LONGEST_LINGER);
+        (self.pause.news, self.failing_since) = (None, None);
+        self.landed.clear();
+        for entry in committed.claimed {
+            let lease = Arc::new(Mutex::new(committed.at + *lease));
+            self.leases.insert((entry.id, entry.fence), lease.clone());
+            let (keyring, stopping) = (keyring.clone(), self.stopping.subscribe());
+            self.flights.spawn(Flight { entry, keyring, lease, stopping }.fly());
+        }
+        Ok(())
+    }
+
+    fn land(&mut self, flight: Result<Landing, JoinError>) {
+        let mut landing = match flight.map_err(JoinError::try_into_panic) {
+            Ok(landing) => landing,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // Cancelled, which happens only as the runtime shuts down.
+            Err(Err(_)) => return,
+        };
+        self.leases.remove(&(landing.entry.id, landing.entry.fence));
+        self.pause.learn(&mut landing, || self.worker.queue.client.keyring.current());
+        self.landed.push(landing);
+    }
+
+    /// How many more entries it could send now.
+    fn room(&self) -> usize {
+        let client = &self.worker.queue.client;
+        let most = match self.pause.next_probe(&client.keyring.current()) {
+            _ if self.is_stopping() => 0,
+            Some(probe_at) => usize::from(Instant::now() >= probe_at),
+            None => self.worker.concurrency,
+        };
+        most.saturating_sub(self.flights.len()).min(client.engine().gate.room().unwrap_or(usize::MAX))
+    }
+
+    fn wake_at(&self) -> Instant {
+        let look_at = match self.backlog {
+            _ if self.room() == 0 => Instant::now() + TICK,
+            Some(_) => self.linger_until,
+            None => self.look_at,
+        };
+        let next = if self.landed.is_empty() { look_at } else { self.linger_until };
+        if self.flights.is_empty() { next } else { next.min(self.renew_at) }
+    }
+
+    /// Says when to try the database again, unless it is time to give up.
+    fn survive(&mut self, error: Error) -> Result<Instant, Error> {
+        let failing = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+        let closed = matches!(error, Error::Database(sqlx::Error::PoolClosed));
+        if closed
+            || (self.is_stopping() && failing > self.worker.lease)
+            || (self.until_empty && failing > DRAIN_PATIENCE)
+        {
+            return Err(error);
+        }
+        tracing::warn!(target: "onceward", %error, "the outbox's database failed, and will be tried again");
+        Ok(Instant::now() + failing.clamp(TICK, LONGEST_DATABASE_WAIT))
+    }
+
+    fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.flights.is_empty() && self.landed.is_empty()
+    }
+}
