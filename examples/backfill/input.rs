@@ -1,0 +1,135 @@
+//! Turns lines of standard input into operations.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+
+use futures_util::{Stream, stream};
+use onceward::{Client, IdempotencyKey, Method, Operation};
+use serde::ser::Error as _;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::Failure;
+
+const LONGEST_LINE: usize = 64 << 20;
+const DEEPEST_BODY: usize = 128;
+
+pub struct Line {
+    pub number: u64,
+    /// `None` if the line was too long.
+    text: Option<Vec<u8>>,
+}
+
+/// A misspelt `key` must not be passed over, or the write would go out under a new one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields<'a> {
+    path: String,
+    method: Option<String>,
+    #[serde(borrow)]
+    body: Option<&'a RawValue>,
+    key: Option<String>,
+    first_sent_at: Option<f64>,
+}
+
+/// The lines that are not blank, read as they are needed.
+pub fn lines() -> impl Stream<Item = io::Result<Line>> {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(64);
+    std::thread::spawn(move || {
+        let mut input = io::stdin().lock();
+        for number in 1.. {
+            let Some(line) = read(&mut input, number).transpose() else { return };
+            let failed = line.is_err();
+            let blank = line
+                .as_ref()
+                .is_ok_and(|line| line.text.as_ref().is_some_and(|text| text.trim_ascii().is_empty()));
+            if (!blank && sender.blocking_send(line).is_err()) || failed {
+                return;
+            }
+        }
+    });
+    stream::poll_fn(move |context| receiver.poll_recv(context))
+}
+
+fn read(input: &mut impl BufRead, number: u64) -> io::Result<Option<Line>> {
+    let mut text = Vec::new();
+    if input.take(LONGEST_LINE as u64).read_until(b'\n', &mut text)? == 0 {
+        return Ok(None);
+    }
+    if text.len() == LONGEST_LINE && !text.ends_with(b"\n") {
+        input.skip_until(b'\n')?;
+        return Ok(Some(Line { number, text: None }));
+    }
+    Ok(Some(Line { number, text: Some(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec()) }))
+}
+
+impl Line {
+    pub fn operation(&self, client: &Client) -> Result<Operation, Failure> {
+        let text = self.text.as_deref().ok_or("the line is longer than 64 MiB")?;
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return Err("the line is not a JSON object in UTF-8".into());
+        }
+        let fields: Fields<'_> =
+            serde_json::from_slice(text).map_err(|why| format!("the line cannot be read: {why}"))?;
+        let method: Method = fields.method.as_deref().unwrap_or("POST").trim().parse()?;
+        let call = match fields.body {
+            Some(json) => client.request(method, &fields.path, &Exact { json, depth: 0 }),
+            None => client.request_bytes(method, &fields.path, ""),
+        };
+        let key = match (fields.key, fields.first_sent_at) {
+            (Some(key), None) => IdempotencyKey::new(key)?,
+            (Some(key), Some(since)) => IdempotencyKey::stored(key, since as i64)?,
+            (None, None) => return Ok(call.freeze()?),
+            (None, Some(since)) => {
+                let key = key_in_body(fields.body)
+                    .ok_or("it was sent before, so it needs the `key` that it had then")?;
+                IdempotencyKey::stored(key, since as i64)?
+            }
+        };
+        Ok(call.key(key).freeze()?)
+    }
+
+    /// Whether the line names its key, so that a second run would send the same one.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub fn names_key(&self, operation: &Operation) -> bool {
+        let fields = self.text.as_deref().and_then(|text| serde_json::from_slice::<Fields<'_>>(text).ok());
+        let named = fields.and_then(|fields| fields.key.or_else(|| key_in_body(fields.body)));
+        named.is_some() && named.as_deref() == operation.key().map(IdempotencyKey::as_str)
+    }
+}
+
+fn key_in_body(body: Option<&RawValue>) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Keyed {
+        idempotency_key: String,
+    }
+    serde_json::from_str::<Keyed>(body?.get()).ok().map(|body| body.idempotency_key)
+}
+
+/// JSON that serialises as a typed call's body would, but with every digit of its numbers kept.
+struct Exact<'a> {
+    json: &'a RawValue,
+    depth: usize,
+}
+
+impl Serialize for Exact<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (text, inner) = (self.json.get(), |json| Exact { json, depth: self.depth + 1 });
+        match text.as_bytes().first() {
+            _ if self.depth > DEEPEST_BODY => Err(S::Error::custom("it is nested over 128 levels deep")),
+            Some(b'{') => {
+                let fields: BTreeMap<String, &RawValue> =
+                    serde_json::from_str(text).map_err(S::Error::custom)?;
+                serializer.collect_map(fields.into_iter().map(|(name, json)| (name, inner(json))))
+            }
+            Some(b'[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(text).map_err(S::Error::custom)?;
+                serializer.collect_seq(items.into_iter().map(inner))
+            }
+            Some(b'"') => {
+                serde_json::from_str::<String>(text).map_err(S::Error::custom)?.serialize(serializer)
+            }
+            _ => self.json.serialize(serializer),
+        }
+    }
+}
