@@ -8,6 +8,12 @@ use crate::operation::{Scope, body};
 use crate::problem::Details;
 use crate::{Cause, Dialect, Effect, Endpoint, Error, NextStep, Operation, Problem};
 
+/// A 429 that asks for at least this long is a wait in itself…
+const REAL_WAIT: Duration = Duration::from_secs(1);
+/// …so the backoff above it is this many times shorter. The gate spreads the calls that wake together, and
+/// one that wakes late can miss the quota that it waited for.
+const THROTTLED_SPREAD: u32 = 16;
+
 /// No attempt starts this close to a key's expiry, since clocks differ and requests take time.
 /// A key with a short life gives up a tenth of it instead.
 const EXPIRY_MARGIN: Duration = Duration::from_hours(1);
@@ -112,7 +118,9 @@ impl Course<'_> {
         random: f64,
     ) -> Duration {
         let backoff = self.policy.wait(attempts.saturating_sub(1), cause, random);
-        self.least_wait(cause, retry_after).saturating_add(backoff)
+        let timed = cause == Some(Cause::Throttled) && retry_after >= Some(REAL_WAIT);
+        let spread = if timed { backoff / THROTTLED_SPREAD } else { backoff };
+        self.least_wait(cause, retry_after).saturating_add(spread)
     }
 
     fn least_wait(&self, cause: Option<Cause>, retry_after: Option<Duration>) -> Duration {
