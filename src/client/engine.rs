@@ -48,9 +48,7 @@ impl<W: World> Engine<W> {
             if operation.provider() != dialect.name || operation.request().member != keyring.member {
                 break Stop::WrongScope;
             }
-            let attempts_left = policy.attempts - attempts;
-            let caller =
-                Caller { lane: lane(course), started, now, attempts: operation.attempts(), attempts_left };
+            let caller = Caller { lane: lane(course), started, now, attempts: operation.attempts() };
             let pass = self.gate.enter(caller, deadline).await;
             let sent = Instant::now();
             if sent - now >= Duration::from_millis(1) {

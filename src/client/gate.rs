@@ -1,33 +1,104 @@
-//! Where calls wait their turn.
-#![allow(dead_code)]
+//! Where calls wait their turn. [`Pacer`] decides; this gives it a lock, a clock and timers.
 
-use tokio::time::Instant;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Mutex;
+use std::task::Poll;
+use std::time::Duration;
 
-use crate::retry::pace::Signal;
+use tokio::time::{Instant, sleep_until};
+
+use crate::key::lock;
+use crate::retry::pace::{Pacer, Place, Signal, Ticket};
+
+/// Every waiting call looks this often, in case the one that keeps the time is no longer being polled.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Gate;
+pub(crate) struct Gate(Mutex<Pacer>);
 
 pub(crate) struct Caller {
+    /// Names the endpoint.
     pub lane: u64,
     pub started: Instant,
     pub now: Instant,
+    /// How many attempts the operation has already made.
     pub attempts: u32,
-    pub attempts_left: u32,
 }
 
-pub(crate) struct Pass<'a>(&'a Gate);
+/// Leave to make one attempt. Dropping it without a report cancels the attempt.
+pub(crate) struct Pass<'a> {
+    gate: &'a Gate,
+    ticket: Option<Ticket>,
+}
+
+/// A place in line, given up on drop.
+struct Waiting<'a> {
+    gate: &'a Gate,
+    place: Place,
+}
 
 impl Gate {
-    pub async fn enter(&self, _caller: Caller, _deadline: Instant) -> Option<Pass<'_>> {
-        Some(Pass(self))
+    /// Waits until the caller may make an attempt. `None` if the deadline comes first.
+    pub async fn enter(&self, caller: Caller, deadline: Instant) -> Option<Pass<'_>> {
+        let Caller { lane, started, now, attempts } = caller;
+        let arrival = lock(&self.0).arrive(lane, started.into_std(), attempts, now.into_std());
+        let ticket = match arrival {
+            Ok(ticket) => ticket,
+            Err(place) => Waiting { gate: self, place }.until(deadline).await?,
+        };
+        Some(Pass { gate: self, ticket: Some(ticket) })
     }
 
+    /// How many more calls are worth starting now. `None` is any number.
+    #[cfg_attr(not(feature = "sqlx"), allow(dead_code))] // Only the outbox asks.
     pub fn room(&self) -> Option<usize> {
-        None
+        lock(&self.0).room(Instant::now().into_std())
+    }
+}
+
+impl Waiting<'_> {
+    async fn until(self, deadline: Instant) -> Option<Ticket> {
+        let mut timer = pin!(sleep_until(deadline));
+        poll_fn(|context| {
+            let now = Instant::now();
+            if now >= deadline {
+                return Poll::Ready(None);
+            }
+            let due = match lock(&self.gate.0).poll(self.place, context.waker(), now.into_std()) {
+                Ok(ticket) => return Poll::Ready(Some(ticket)),
+                Err(due) => due.map_or(now + LOOK_AGAIN, Instant::from_std),
+            };
+            timer.as_mut().reset(due.min(deadline));
+            if timer.as_mut().poll(context).is_ready() {
+                context.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        lock(&self.gate.0).leave(self.place, Instant::now().into_std());
     }
 }
 
 impl Pass<'_> {
-    pub fn report(self, _signal: Signal, _now: Instant) {}
+    pub fn report(mut self, signal: Signal, now: Instant) {
+        self.finish(Some(signal), || now);
+    }
+
+    fn finish(&mut self, signal: Option<Signal>, now: impl FnOnce() -> Instant) {
+        if let Some(ticket) = self.ticket.take() {
+            lock(&self.gate.0).finish(ticket, signal, now().into_std());
+        }
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        self.finish(None, Instant::now);
+    }
 }

@@ -1,6 +1,7 @@
 //! Drives the real retry loop against a simulated provider, on tokio's paused clock.
 
 mod faults;
+mod pressure;
 
 use std::sync::Mutex;
 use std::time::SystemTime;

@@ -1,0 +1,166 @@
+//! Sends a shape's job, through the real loop or the plain one, and counts what happened.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::super::{Secret, Server, SimulatedClient, reply};
+use super::provider::{Answer, Doomed, Provider};
+use super::shapes::{Company, Shape};
+use crate::key::lock;
+use crate::retry::{Reading, Reply};
+use crate::{Cause, Dialect, Endpoint, Operation, RetryPolicy};
+
+const DOOMED_SHARE: f64 = 0.1;
+const DOOMED_BODY: &str = r#"{"doomed":true}"#;
+/// Each prefix of this is an endpoint.
+const LONGEST_PATH: &str = "/abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Onceward,
+    /// The loop that unPLUG recommends: six attempts, and `Retry-After` or else full jitter.
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    /// Calls that failed though they could have succeeded.
+    pub lost: f64,
+    /// Requests beyond one for each success.
+    pub wasted: f64,
+    /// Until the last success.
+    pub seconds: f64,
+    /// Until all but the last 1 % of the successes.
+    pub bulk_seconds: f64,
+}
+
+struct Scene {
+    provider: Mutex<Provider>,
+    dice: Mutex<StdRng>,
+    start: Instant,
+    calls: AtomicUsize,
+    figures: Mutex<Figures>,
+    successes: Mutex<Vec<f64>>,
+}
+
+impl Scene {
+    async fn request(&self, doomed: bool, ours: bool) -> Answer {
+        let (answer, takes) = lock(&self.provider).answer(doomed, self.start.elapsed().as_secs_f64());
+        lock(&self.figures).wasted += f64::from(ours && answer != Answer::Served);
+        sleep(if answer == Answer::Hang { ATTEMPT_TIMEOUT } else { Duration::from_secs_f64(takes) }).await;
+        answer
+    }
+
+    async fn plain_call(&self, doomed: bool, ours: bool) -> bool {
+        let mut wait = Duration::ZERO;
+        for attempt in 0..6 {
+            if attempt > 0 {
+                sleep(wait).await;
+            }
+            wait = match self.request(doomed, ours).await {
+                Answer::Served => return true,
+                Answer::Throttled(Some(seconds)) => Duration::from_secs(seconds),
+                _ => Duration::from_millis(500 << attempt).mul_f64(lock(&self.dice).random()),
+            };
+        }
+        false
+    }
+}
+
+impl Server for Arc<Scene> {
+    async fn serve(&self, operation: &Operation, _: &Secret) -> Result<Reply, Reading> {
+        match self.request(operation.body() == DOOMED_BODY.as_bytes(), true).await {
+            Answer::Served => Ok(reply(201, &[], "{}")),
+            Answer::Throttled(None) => Ok(reply(429, &[], "")),
+            Answer::Throttled(Some(wait)) => Ok(reply(429, &[("retry-after", &wait.to_string())], "")),
+            Answer::Unavailable => Ok(reply(503, &[], "")),
+            Answer::Dropped => Err(Reading::unanswered(Cause::Dropped, None)),
+            Answer::Hang => Err(Reading::unanswered(Cause::Timeout, None)),
+        }
+    }
+}
+
+/// The mean over the first few seeds.
+pub fn measure(shape: &Shape, sender: Sender, seeds: u32) -> Figures {
+    let mut mean = Figures::default();
+    for seed in 0..seeds {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let figures = runtime.unwrap().block_on(run(shape, sender, seed.into()));
+        mean.lost += figures.lost / f64::from(seeds);
+        mean.wasted += figures.wasted / f64::from(seeds);
+        mean.bulk_seconds += figures.bulk_seconds / f64::from(seeds);
+        mean.seconds += figures.seconds / f64::from(seeds);
+    }
+    mean
+}
+
+async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
+    let mut dice = StdRng::seed_from_u64(seed);
+    // The last path is kept for doomed calls.
+    let paths: Vec<_> = (1..=shape.endpoints + 1).map(|length| &LONGEST_PATH[..=length]).collect();
+    let dialect = paths
+        .iter()
+        .fold(Dialect::new("simulated"), |dialect, path| dialect.endpoint(Endpoint::post(path).keyed()));
+    let job: Arc<[_]> = (0..shape.calls)
+        .map(|number| {
+            let doomed = shape.weather.doomed != Doomed::Nobody && dice.random_bool(DOOMED_SHARE);
+            let apart = doomed && shape.weather.doomed == Doomed::Endpoint;
+            (paths[if apart { shape.endpoints } else { number % shape.endpoints }], doomed)
+        })
+        .collect();
+    let scene = Arc::new(Scene {
+        provider: Mutex::new(Provider::new(shape.weather.clone(), dice.random())),
+        dice: Mutex::new(StdRng::seed_from_u64(dice.random())),
+        start: Instant::now(),
+        calls: AtomicUsize::new(0),
+        figures: Mutex::default(),
+        successes: Mutex::default(),
+    });
+
+    let (clients, neighbours) = match shape.company {
+        Company::Alone => (1, 0),
+        Company::Clients(clients) => (clients, 0),
+        Company::Greedy(workers) => (1, workers),
+    };
+    for scene in vec![scene.clone(); neighbours] {
+        tokio::spawn(async move {
+            loop {
+                scene.plain_call(false, false).await;
+            }
+        });
+    }
+    let clients: Vec<_> = (0..clients)
+        .map(|_| Arc::new(SimulatedClient::new(dialect.clone(), scene.clone(), dice.random())))
+        .collect();
+
+    let mut workers = JoinSet::new();
+    for client in clients.iter().cycle().take(shape.workers) {
+        let (client, scene, job) = (client.clone(), scene.clone(), job.clone());
+        workers.spawn(async move {
+            while let Some((path, doomed)) = job.get(scene.calls.fetch_add(1, Relaxed)) {
+                let done = if sender == Sender::Plain {
+                    scene.plain_call(*doomed, true).await
+                } else {
+                    let operation = client.post(path, if *doomed { DOOMED_BODY } else { "{}" }, None);
+                    client.send(&operation, &RetryPolicy::default()).await.is_ok()
+                };
+                if done {
+                    lock(&scene.successes).push(scene.start.elapsed().as_secs_f64());
+                } else if !doomed {
+                    lock(&scene.figures).lost += 1.0;
+                }
+            }
+        });
+    }
+    workers.join_all().await;
+    let successes = lock(&scene.successes);
+    let until = |percent: usize| successes[(successes.len() - 1) * percent / 100];
+    Figures { seconds: until(100), bulk_seconds: until(99), ..*lock(&scene.figures) }
+}

@@ -1,0 +1,165 @@
+//! Who gets through the gate, and when.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::client::gate::{Caller, Gate, Pass};
+use crate::retry::pace::Signal::{self, Failed, Served, Throttled};
+
+const LANE: u64 = 0;
+const OTHER_LANE: u64 = 1;
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+const DEADLINE: Duration = Duration::from_mins(2);
+
+fn enter(gate: &Gate, lane: u64, started: Instant, attempts: u32) -> impl Future<Output = Option<Pass<'_>>> {
+    gate.enter(Caller { lane, started, now: Instant::now(), attempts }, started + DEADLINE)
+}
+
+/// Makes an attempt that must not have to wait.
+async fn at_once(gate: &Gate, lane: u64, started: Instant, attempts: u32, signal: Signal) {
+    let pass = enter(gate, lane, started, attempts).now_or_never().flatten().expect("the call had to wait");
+    sleep(ROUND_TRIP).await;
+    pass.report(signal, Instant::now());
+}
+
+/// A gate that has just seen twenty calls fail.
+async fn held() -> Arc<Gate> {
+    let gate = Arc::new(Gate::default());
+    let mut passes = Vec::new();
+    for _ in 0..20 {
+        passes.extend(enter(&gate, LANE, Instant::now(), 0).await);
+    }
+    sleep(ROUND_TRIP).await;
+    passes.into_iter().for_each(|pass| pass.report(Failed, Instant::now()));
+    assert!(gate.room().is_some());
+    gate
+}
+
+/// Tries until the provider is `back`. Returns the attempts made, and when the last one was sent.
+async fn call(gate: Arc<Gate>, back: Instant) -> (u32, Instant) {
+    let (started, mut attempts) = (Instant::now(), 0);
+    loop {
+        let pass = enter(&gate, LANE, started, attempts).await.expect("the deadline passed");
+        let sent = Instant::now();
+        attempts += 1;
+        sleep(ROUND_TRIP).await;
+        pass.report(if sent < back { Failed } else { Served }, Instant::now());
+        if sent >= back {
+            return (attempts, sent);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_call_never_waits() {
+    let (gate, started) = (Gate::default(), Instant::now());
+    for attempts in 0..50 {
+        at_once(&gate, LANE, started, attempts, Failed).await;
+    }
+    assert_eq!(gate.room(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_each_throttled_once_never_wait() {
+    let gate = Gate::default();
+    for _ in 0..50 {
+        let started = Instant::now();
+        at_once(&gate, LANE, started, 0, Throttled).await;
+        at_once(&gate, LANE, started, 1, Served).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_take_turns_and_the_rest_follow_without_a_stampede() {
+    let (gate, back) = (held().await, Instant::now() + Duration::from_secs(10));
+    let calls: JoinSet<_> = (0..100).map(|_| call(gate.clone(), back)).collect();
+    let calls = calls.join_all().await;
+    assert!(calls.iter().all(|(attempts, _)| *attempts <= 2));
+    let sent = || calls.iter().map(|(_, sent)| *sent);
+    let (first, last) = (sent().min().unwrap(), sent().max().unwrap());
+    assert!(sent().filter(|sent| *sent < first + 2 * ROUND_TRIP).count() < 20);
+    assert!(last < back + Duration::from_secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_thousand_calls_go_oldest_first() {
+    let (gate, back) = (held().await, Instant::now());
+    let calls: Vec<_> = (0..10_000).map(|_| tokio::spawn(call(gate.clone(), back))).collect();
+    let mut sent = Vec::new();
+    for call in calls {
+        sent.push(call.await.unwrap().1);
+    }
+    assert!(sent.is_sorted());
+    assert!(size_of_val(&enter(&gate, LANE, back, 0)) < 512);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_at_the_deadline() {
+    let (gate, now) = (held().await, Instant::now());
+    let caller = Caller { lane: LANE, started: now, now, attempts: 0 };
+    assert!(gate.enter(caller, now + ROUND_TRIP).await.is_none());
+    assert_eq!(now.elapsed(), ROUND_TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_call_gives_up_its_place() {
+    let (gate, now) = (held().await, Instant::now());
+    let room = gate.room();
+    let [first, second] = [(); 2].map(|()| tokio::spawn(call(gate.clone(), now)));
+    sleep(ROUND_TRIP).await;
+    first.abort();
+    assert!(second.await.unwrap().1 < now + 5 * ROUND_TRIP);
+
+    let gate = held().await;
+    assert!(enter(&gate, LANE, now, 0).now_or_never().is_none());
+    assert_eq!(gate.room(), room);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_not_polled_blocks_nobody() {
+    let (gate, now) = (held().await, Instant::now());
+    let mut neglected = Box::pin(enter(&gate, LANE, now, 0));
+    assert!(neglected.as_mut().now_or_never().is_none());
+    assert!(call(gate.clone(), now).await.1 < now + Duration::from_secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_lane_leaves_the_others_alone() {
+    let gate = held().await;
+    at_once(&gate, OTHER_LANE, Instant::now(), 0, Served).await;
+    assert_eq!(gate.room(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn trouble_is_forgotten_after_calm_or_silence() {
+    let (gate, back) = (held().await, Instant::now());
+    while back.elapsed() < Duration::from_secs(4) {
+        call(gate.clone(), back).await;
+    }
+    assert_eq!(gate.room(), None);
+
+    let gate = held().await;
+    sleep(Duration::from_secs(21)).await;
+    assert_eq!(gate.room(), None);
+    let started = Instant::now();
+    for attempts in 0..6 {
+        at_once(&gate, LANE, started, attempts, Failed).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn endless_lanes_do_not_push_out_a_held_one() {
+    let gate = held().await;
+    let mut passes = Vec::new();
+    for lane in OTHER_LANE..1000 {
+        passes.push(enter(&gate, lane, Instant::now(), 0).await.unwrap());
+        if lane % 2 == 0 {
+            passes.pop();
+        }
+    }
+    assert!(enter(&gate, LANE, Instant::now(), 0).now_or_never().is_none());
+}
