@@ -56,7 +56,8 @@ pub(super) struct Provider {
 
 impl Provider {
     pub fn answered(&mut self, ticket: &Ticket, signal: Signal, now: Instant) {
-        if self.heard.replace(now).is_some_and(|heard| now - heard > FORGET) {
+        let heard = self.heard.replace(now);
+        if self.suspicion.0 > 0 && heard.is_some_and(|heard| now - heard > FORGET) {
             self.suspicion = Suspicion::default();
         }
         if signal == Signal::Served {

@@ -20,7 +20,7 @@ const SMALLEST: f64 = 1e-6;
 
 /// A streak of successes this many times as long as the last suggests that the limit has gone up.
 const OVERDUE: f64 = 1.25;
-/// The fewest successes that count as a streak. From then on the gain doubles as often.
+/// The fewest successes that count as a streak. An overdue one doubles the gain this often, or each round trip.
 const SHORT_STREAK: f64 = 10.0;
 /// At low rates streaks are measured in time, and lie between these.
 const SHORT_STREAK_SECONDS: f64 = 0.15;
