@@ -1,0 +1,143 @@
+//! Keys, their histories and their ages.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use onceward::sandbox::Fault;
+use onceward::{Effect, Error, IdempotencyKey, Invalid, NextStep, Timestamp};
+use serde_json::json;
+
+use crate::support::{Rig, brisk, key, key_aged};
+
+#[test]
+fn derived_keys_never_change() {
+    let derived = |namespace, parts: &[&str]| IdempotencyKey::derive(namespace, parts).to_string();
+    assert_eq!(derived("prize", &["round-7", "first"]), "a4e10b02-f2ff-5ff2-81c3-ebebf25f4124");
+    assert_eq!(derived("", &[]), "f253b2c3-23c7-5b5f-a90a-f8dbee689c82");
+    assert_eq!(derived("é", &["", "\0"]), "29ec2ba2-eb15-5a4b-a4b8-65e31d0b6e8f");
+
+    let lookalikes =
+        [derived("a", &["bc"]), derived("ab", &["c"]), derived("a", &["b", "c"]), derived("a", &["bc", ""])];
+    assert_eq!(std::collections::HashSet::from(lookalikes).len(), 4);
+}
+
+#[test]
+fn generated_keys_are_random_uuids() {
+    let key = IdempotencyKey::generate();
+    assert_eq!(uuid::Uuid::parse_str(key.as_str()).unwrap().get_version_num(), 4);
+    assert_ne!(key, IdempotencyKey::generate());
+}
+
+#[test]
+fn a_malformed_key_is_refused_with_the_cause() {
+    let long = "k".repeat(5000);
+    for (text, cause) in
+        [("", "empty"), (" a", "space"), ("a ", "space"), ("a\n", r"'\n'"), ("é", "ASCII"), (&long, "5000")]
+    {
+        assert!(IdempotencyKey::new(text).unwrap_err().to_string().contains(cause), "{text:?}");
+    }
+    assert_eq!(key("a b~!").as_str(), "a b~!");
+}
+
+#[tokio::test]
+async fn a_key_outside_the_providers_rules_is_never_sent() {
+    let rig = Rig::new([]);
+    let calls = [
+        (rig.write().key(key(&"k".repeat(256))), "at most 255"),
+        (rig.fomopay.post("/payments", &json!({})).key(key("a b")), "space"),
+        (rig.fomopay.post("/hooks", &json!({})).key(key("k")), "takes no key"),
+        (rig.unplug.delete("/a").key(key("k")).returning(), "takes no key"),
+    ];
+    for (call, cause) in calls {
+        let error = call.await.unwrap_err();
+        assert!(matches!(&error, Error::Invalid(Invalid::Key(why)) if why.contains(cause)), "{error}");
+        assert_eq!((error.effect(), error.next_step()), (Effect::NotApplied, NextStep::FixRequest));
+    }
+    assert_eq!(rig.counts(), (0, 0));
+    rig.write().key(key(&"k".repeat(255))).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_refusal_is_not_applied_only_if_the_whole_history_is_known() {
+    let cases = [
+        (IdempotencyKey::generate(), Effect::NotApplied),
+        (key("k").first_use(), Effect::NotApplied),
+        (key("k"), Effect::Unknown),
+        (IdempotencyKey::derive("a", ["b"]), Effect::Unknown),
+        (key_aged(1.0), Effect::Unknown),
+    ];
+    for (key, effect) in cases {
+        let error = Rig::new([Fault::status(402)]).write().key(&key).await.unwrap_err();
+        assert_eq!((error.effect(), error.key()), (effect, Some(&key)));
+    }
+}
+
+#[tokio::test]
+async fn a_key_remembers_doubt_from_one_call_to_the_next() {
+    let (rig, key) = (Rig::new([Fault::lose_answer(), Fault::status(402)]), IdempotencyKey::generate());
+    rig.write().key(&key).retry(brisk().attempts(1)).await.unwrap_err();
+    assert_eq!(rig.write().key(&key).await.unwrap_err().effect(), Effect::Unknown);
+}
+
+#[tokio::test]
+async fn no_attempt_starts_within_an_hour_of_a_keys_expiry() {
+    let rig = Rig::new([]);
+    for hours in [23.01, 24.0, 9000.0] {
+        for client in [&*rig.unplug, &*rig.omni] {
+            let error =
+                client.post("/orders/o_1/refunds", &json!({})).key(key_aged(hours)).await.unwrap_err();
+            assert!(matches!(error, Error::KeyExpired(_)), "{error}");
+            assert_eq!((error.effect(), error.next_step()), (Effect::Unknown, NextStep::Reconcile));
+        }
+    }
+    assert_eq!(rig.counts(), (0, 0));
+    rig.write().key(key_aged(22.9)).await.unwrap();
+    rig.fomopay.post("/payments", &json!({ "amount": "1" })).key(key_aged(9000.0)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_key_that_expires_during_a_wait_is_not_sent_again() {
+    let rig = Rig::new([Fault::throttle(Duration::from_millis(2100))]);
+    let error = rig.write().key(key_aged(23.0 - 2.0 / 3600.0)).await.unwrap_err();
+    assert!(matches!(error, Error::KeyExpired(_)), "{error}");
+    assert_eq!(rig.counts(), (1, 0));
+}
+
+#[test]
+fn times_are_read_as_rows_hold_them() {
+    let noon = UNIX_EPOCH + Duration::from_secs(1_767_528_000);
+    let in_chrono = chrono::DateTime::<chrono::Utc>::from(noon);
+    let forms: [Timestamp; _] = [
+        (noon + Duration::from_nanos(999)).into(),
+        1_767_528_000.into(),
+        in_chrono.into(),
+        in_chrono.naive_utc().into(),
+        "2026-01-04T12:00:00Z".into(),
+        "2026-01-04t12:00:00.123z\n".into(),
+        "2026-01-04 12:00:00".into(),
+        "2026-01-04 06:00:00-06".into(),
+        "2026-01-04T17:30:00+05:30".into(),
+        #[cfg(feature = "time")]
+        time::OffsetDateTime::from(noon).into(),
+        #[cfg(feature = "jiff")]
+        jiff::Timestamp::try_from(noon).unwrap().into(),
+    ];
+    for form in forms {
+        assert_eq!(json!(form), "2026-01-04T12:00:00Z");
+        IdempotencyKey::stored(uuid::Uuid::new_v4(), form).unwrap();
+    }
+}
+
+#[test]
+fn a_time_that_would_hide_a_keys_age_is_refused() {
+    let soon = SystemTime::now() + Duration::from_mins(5);
+    let cases: [(Timestamp, _); _] = [
+        (1_767_528_000_000.into(), "milliseconds"),
+        ((soon + Duration::from_hours(8)).into(), "time zone"),
+        ("04/01/2026".into(), "not a time like"),
+        ((UNIX_EPOCH + Duration::from_secs(1 << 60)).into(), "9999"),
+    ];
+    for (since, cause) in cases {
+        assert!(IdempotencyKey::stored("k", since).unwrap_err().to_string().contains(cause), "{cause}");
+    }
+    IdempotencyKey::stored("k", soon).unwrap();
+}

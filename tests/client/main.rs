@@ -1,0 +1,23 @@
+//! The client, through its public API, on real sockets.
+
+mod answers;
+#[cfg(feature = "blocking")]
+mod blocking;
+mod bodies;
+mod credentials;
+mod dialects;
+mod endpoints;
+mod fomopay;
+mod keys;
+mod network;
+mod omnimessage;
+mod operations;
+mod paths;
+mod settings;
+mod soak;
+mod support;
+mod telemetry;
+#[cfg(any(feature = "rustls", feature = "native-tls"))]
+mod tls;
+mod unplug;
+mod waiting;

@@ -1,0 +1,108 @@
+//! Frozen operations, in memory and through a queue.
+
+use std::time::Duration;
+
+use onceward::sandbox::{Fault, Provider};
+use onceward::unplug::{self, NewOrder, OrderOutcome};
+use onceward::{Effect, Error, NextStep, Operation};
+use serde_json::{Value, json};
+
+use crate::support::{Rig, brisk, key, key_aged};
+
+/// Format 1, which every later release must open.
+const FORMAT_1: &str = r#"{"format":1,"provider":"unplug","member":null,"method":"POST","path":"/orders","key":"k-1","body_base64":"eyJleHRlcm5hbF9vcmRlcl9pZCI6IkEtMSJ9","frozen_at_ms":1767528000000,"in_use_since_ms":1767527000000,"scope":"d815fe2d488a7113","attempts":2}"#;
+
+fn through_a_queue(operation: &Operation) -> Operation {
+    serde_json::from_str(&serde_json::to_string(operation).unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn format_1_opens_and_sends() {
+    let (rig, operation) = (Rig::new([]), serde_json::from_str::<Operation>(FORMAT_1).unwrap());
+    assert_eq!(serde_json::to_string(&operation).unwrap(), FORMAT_1);
+    assert_eq!(rig.unplug.resume(&operation).returning::<OrderOutcome>().await.unwrap().order_id(), "ord_1");
+    assert_eq!(rig.sandbox.ledger()[0].body, r#"{"external_order_id":"A-1"}"#);
+
+    let today = json!(rig.unplug.orders().create(&NewOrder::new("A-1")).freeze().unwrap());
+    assert_eq!(today["scope"], json!(operation)["scope"], "a secret's fingerprint has changed");
+}
+
+#[test]
+fn a_damaged_or_newer_operation_is_refused_with_the_cause() {
+    let cases = [
+        ("format", json!(2), "upgrade onceward"),
+        ("path", json!("/../x"), "path"),
+        ("key", json!("a\r\nb"), "key"),
+        ("method", json!("CONNECT"), "method"),
+        ("body_base64", json!("!"), "body_base64"),
+        ("frozen_at_ms", json!(i64::MAX), "frozen_at_ms"),
+        ("in_use_since_ms", json!(-1), "time"),
+        ("scope", json!("x"), "scope"),
+    ];
+    for (field, value, cause) in cases {
+        let mut stored: Value = serde_json::from_str(FORMAT_1).unwrap();
+        stored[field] = value;
+        assert!(
+            serde_json::from_value::<Operation>(stored).unwrap_err().to_string().contains(cause),
+            "{field}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_copy_delivered_twice_runs_once() {
+    let rig = Rig::new([]);
+    let operation = rig.write().freeze().unwrap();
+    for _ in 0..2 {
+        assert_eq!(rig.unplug.resume(&through_a_queue(&operation)).await.unwrap().key(), operation.key());
+    }
+    assert_eq!(rig.counts(), (2, 1));
+    assert!(matches!(rig.unplug.resume(&operation).key(key("other")).await, Err(Error::Invalid(_))));
+}
+
+#[tokio::test]
+async fn a_deserialised_operation_counts_as_possibly_sent_and_keeps_its_age() {
+    let rig = Rig::new([Fault::status(402)]);
+    let fresh = through_a_queue(&rig.write().freeze().unwrap());
+    assert_eq!(rig.unplug.resume(&fresh).await.unwrap_err().effect(), Effect::Unknown);
+
+    let old = through_a_queue(&rig.write().key(key_aged(30.0)).freeze().unwrap());
+    assert!(matches!(rig.unplug.resume(&old).await, Err(Error::KeyExpired(_))));
+
+    let keyless = through_a_queue(&rig.fomopay.post("/hooks", &json!({})).freeze().unwrap());
+    assert!(matches!(rig.fomopay.resume(&keyless).await, Err(Error::Unrepeatable(_))));
+    assert_eq!(rig.counts(), (1, 0));
+}
+
+#[tokio::test]
+async fn a_write_in_doubt_is_refused_under_another_secret_unless_it_is_an_order() {
+    let rig = Rig::new([Fault::lose_answer(), Fault::lose_answer(), Fault::throttle(Duration::ZERO)]);
+    let other = unplug::Client::builder()
+        .base_url(rig.sandbox.url(Provider::Unplug))
+        .secret("other")
+        .build()
+        .unwrap();
+    let once = brisk().attempts(1);
+    let doubted = rig.write().retry(once).await.unwrap_err();
+    let order = rig.unplug.orders().create(&NewOrder::new("A")).retry(once).await.unwrap_err();
+    let throttled = rig.write().retry(once).await.unwrap_err();
+
+    let operation = doubted.operation().unwrap();
+    let rebuilt = crate::support::write(&other).key(doubted.key().unwrap());
+    for call in [other.resume(operation), other.resume(&through_a_queue(operation)), rebuilt] {
+        let error = call.await.unwrap_err();
+        assert!(matches!(error, Error::WrongScope(_)), "{error}");
+        assert_eq!((error.effect(), error.next_step()), (Effect::Unknown, NextStep::Reconcile));
+    }
+    assert_eq!(other.resume(order.operation().unwrap()).await.unwrap().existing_id(), Some("ord_1"));
+    other.resume(throttled.operation().unwrap()).await.unwrap();
+    assert_eq!(rig.sandbox.ledger().len(), 3);
+}
+
+#[tokio::test]
+async fn an_operation_goes_only_to_its_own_provider() {
+    let rig = Rig::new([]);
+    let error = rig.omni.resume(&rig.write().freeze().unwrap()).await.unwrap_err();
+    assert!(matches!(error, Error::WrongScope(_)));
+    assert_eq!((error.next_step(), rig.counts()), (NextStep::FixRequest, (0, 0)));
+}

@@ -1,0 +1,71 @@
+//! Spans, events and the observer.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use onceward::sandbox::{Fault, Provider, Sandbox};
+use onceward::unplug::{self, PointsAdjustment};
+use onceward::{Cause, Step};
+use tracing_subscriber::fmt::format::FmtSpan;
+
+use crate::support::{Rig, brisk, in_process_with, key};
+
+#[tokio::test]
+async fn the_observer_sees_each_attempt_wait_and_outcome() {
+    let rig =
+        Rig::new([Fault::throttle(Duration::ZERO), Fault::lose_answer(), Fault::none(), Fault::status(402)]);
+    let (seen, steps) = std::sync::mpsc::channel();
+    let builder = unplug::Client::builder().retry(brisk()).observe(move |event| {
+        assert_eq!(event.route, "/members/{id}/points_adjustments");
+        let step = match event.step {
+            Step::Attempt { number, status, .. } => {
+                format!("{number}:{}", status.map_or(0, |status| status.as_u16()))
+            }
+            Step::Wait { cause: Cause::Held, .. } => return,
+            Step::Wait { cause, .. } => cause.name().to_owned(),
+            Step::Finished { outcome, error, .. } => format!("{outcome}:{}", error.is_some()),
+            _ => unreachable!(),
+        };
+        seen.send(step).unwrap();
+    });
+    let client = rig.sandbox.client(builder, Provider::Unplug);
+    let adjust = || client.members().adjust_points("m_1", &PointsAdjustment::new(1, "goodwill"));
+    assert!(adjust().await.is_ok() && adjust().await.is_err());
+    assert_eq!(
+        steps.try_iter().collect::<Vec<_>>().join(" "),
+        "1:429 throttled 2:0 dropped 3:201 replayed:false 1:402 rejected:true"
+    );
+}
+
+/// In a process of its own, since tracing remembers for all threads which events nobody wants.
+#[tokio::test]
+async fn traces_use_opentelemetry_names_and_hold_no_secret_body_or_id() {
+    if !in_process_with(&[]) {
+        return;
+    }
+    let log = Arc::new(tempfile::NamedTempFile::new().unwrap());
+    let writer = Mutex::new(log.reopen().unwrap());
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::DEBUG)
+        .with_span_events(FmtSpan::CLOSE)
+        .with_writer(writer)
+        .init();
+
+    let rig = Rig::new([Fault::status(503), Fault::status(402)]);
+    let adjustment = PointsAdjustment::new(1, "private-reason");
+    rig.unplug.members().adjust_points("private-member", &adjustment).key(key("k-1")).await.unwrap_err();
+
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    let expected = [
+        r#"otel.name="POST /members/{id}/points_adjustments" otel.kind="client" http.request.method="POST""#,
+        r#"server.address="127.0.0.1""#,
+        r#"onceward.key="k-1""#,
+        r#"attempt http.request.resend_count=0 http.response.status_code=503 error.type="unavailable""#,
+        "attempt http.request.resend_count=1 http.response.status_code=402",
+        r#"http.response.status_code=402 error.type="rejected" otel.status_code="ERROR""#,
+    ];
+    for part in expected {
+        assert!(log.contains(part), "{part} is not in {log}");
+    }
+    assert!(!log.contains("private") && !log.contains(Sandbox::SECRET), "{log}");
+}

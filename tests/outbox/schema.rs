@@ -1,0 +1,90 @@
+//! Migrations, stored formats, pools and keys in users' own rows.
+
+use futures_util::future::try_join_all;
+use onceward::outbox::{Error, Filter, Outbox, State};
+use onceward::sandbox::Sandbox;
+use onceward::unplug::OrderOutcome;
+use serde_json::json;
+
+use crate::support::{Rig, TestStore, UUID, standing, write};
+
+pub async fn workers_that_start_together_migrate_once<DB: TestStore>() {
+    let (url, _database) = DB::fresh().await;
+    let outboxes = try_join_all((0..8).map(|_| Outbox::<DB>::connect(&url))).await.unwrap();
+    let mut connection = outboxes[0].pool().acquire().await.unwrap();
+    assert_eq!(DB::sql(&mut connection, "SELECT format FROM onceward_migrations").await.unwrap(), [1]);
+
+    DB::sql(&mut connection, "INSERT INTO onceward_migrations VALUES (99)").await.unwrap();
+    assert!(matches!(Outbox::<DB>::connect(&url).await, Err(Error::NewerFormat(99))));
+}
+
+pub async fn our_pool_is_durable_and_the_users_is_left_as_it_was<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    assert_eq!(rig.sql(DB::IS_DURABLE).await, [1]);
+
+    let pool = DB::small_pool(&rig.url).await;
+    let settings = async || DB::sql(&mut pool.acquire().await.unwrap(), DB::SETTINGS).await.unwrap();
+    let before = settings().await;
+    rig.fill(&rig.unplug, 3).await;
+    Outbox::new(pool.clone())
+        .await
+        .unwrap()
+        .queue("main", &rig.unplug)
+        .unwrap()
+        .worker()
+        .drain()
+        .await
+        .unwrap();
+    assert_eq!((settings().await, rig.counts()), (before, (3, 3)));
+}
+
+/// The fixtures were dumped from the first release, and are never changed.
+pub async fn format_1_opens_whole<DB: TestStore>() {
+    let ((url, _database), sandbox) = (DB::fresh().await, Sandbox::start().unwrap());
+    DB::sql(&mut DB::small_pool(&url).await.acquire().await.unwrap(), DB::FORMAT_1).await.unwrap();
+    let (outbox, unplug) = (Outbox::<DB>::connect(&url).await.unwrap(), sandbox.unplug());
+    let queue = outbox.queue("main", &unplug).unwrap();
+    let entry = async |key| queue.find(write(&unplug, key)).await.unwrap().unwrap();
+
+    let order = queue.list(Filter::Flagged, None, 9).await.unwrap().remove(0);
+    assert_eq!(
+        (order.outcome::<OrderOutcome>().unwrap().order_id(), order.flag()),
+        ("ord_1", Some("late_order"))
+    );
+    assert_eq!(standing(&entry("rejected").await), (State::Rejected, "rejected"));
+    assert_eq!(entry("rejected").await.error().unwrap().problem().unwrap().code(), Some("no_points"));
+    assert_eq!(standing(&entry("review").await), (State::Review, "key_reused"));
+
+    let mut transaction = outbox.begin().await.unwrap();
+    let tickets = queue
+        .enqueue_all(&mut transaction, ["pruned", "pending", "new"].map(|key| write(&unplug, key)))
+        .await
+        .unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(tickets.iter().map(|ticket| ticket.is_new()).collect::<Vec<_>>(), [false, false, true]);
+
+    queue.worker().drain().await.unwrap();
+    assert_eq!(standing(&entry("doubted").await), (State::Review, "key_expired"));
+    let mut sent: Vec<_> = sandbox.ledger().into_iter().map(|write| write.body).collect();
+    sent.sort();
+    assert_eq!(sent, [r#"{"amount":"1","memo":"new"}"#, r#"{"amount":"1","memo":"pending"}"#]);
+}
+
+pub async fn a_key_binds_and_comes_back_from_a_row_with_its_age<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let mut connection = rig.outbox.pool().acquire().await.unwrap();
+    for sql in DB::KEY_ROWS {
+        let key = DB::key_from(&mut connection, sql).await.unwrap();
+        let operation = json!(write(&rig.unplug, "k").key(key).freeze().unwrap());
+        assert_eq!(
+            (&operation["key"], &operation["in_use_since_ms"]),
+            (&json!(UUID), &json!(1_767_528_000_000_i64)),
+            "{sql}"
+        );
+    }
+    for (since, cause) in [("NULL", "null"), ("1767528000000", "milliseconds"), ("1.5", "not supported")] {
+        let refusal =
+            DB::key_from(&mut connection, &format!("SELECT $1 AS key, {since} AS since")).await.unwrap_err();
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+    }
+}
