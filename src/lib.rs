@@ -55,6 +55,8 @@
 //!
 //! Nothing has been tried against the providers' live services.
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// Some of the core serves only the outbox. A build with a store still reports what nothing uses.
+#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_imports))]
 
 mod client;
 mod dialect;

@@ -54,7 +54,6 @@ impl Receipt {
     }
 
     /// Refuses an answer that no type could be decoded from.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn check_json(self) -> Result<Self, Error> {
         self.decode::<IgnoredAny>().map(|response| response.receipt)
     }

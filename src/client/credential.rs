@@ -156,7 +156,6 @@ impl Keyring {
     }
 
     /// A keyring that holds the current secret, whatever happens to this one.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub fn pinned(&self) -> Self {
         let (member, current) = (self.member.clone(), Mutex::new(self.current()));
         Self {

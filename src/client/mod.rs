@@ -26,15 +26,14 @@ pub use self::builder::Builder;
 pub use self::call::Call;
 use self::call::Stage;
 pub use self::credential::Credential;
-pub(crate) use self::credential::Keyring;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use self::credential::Secret;
+pub(crate) use self::credential::{Keyring, Secret};
 use self::draft::Draft;
 use self::engine::Engine;
 pub use self::observe::{Event, Step};
 use self::transport::Transport;
 pub(crate) use self::typed::{resources, typed_client};
 use crate::operation::body;
+use crate::retry::Course;
 use crate::{Dialect, Endpoint, GuardedOutcome, Invalid, Operation, Path, Response, RetryPolicy};
 
 /// A client for any API, given its [`Dialect`]. Each provider's typed client dereferences to one.
@@ -154,23 +153,12 @@ impl Client {
         self.dialect().route(operation.method(), operation.path()).0
     }
 
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn policy(&self) -> RetryPolicy {
         self.shared.policy
     }
 
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn course<'a>(
-        &'a self,
-        operation: &'a Operation,
-        policy: &'a RetryPolicy,
-    ) -> crate::retry::Course<'a> {
-        crate::retry::Course {
-            dialect: self.dialect(),
-            endpoint: self.endpoint(operation),
-            policy,
-            operation,
-        }
+    pub(crate) fn course<'a>(&'a self, operation: &'a Operation, policy: &'a RetryPolicy) -> Course<'a> {
+        Course { dialect: self.dialect(), endpoint: self.endpoint(operation), policy, operation }
     }
 
     pub(crate) fn engine(&self) -> &Engine<Transport> {

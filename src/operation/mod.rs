@@ -14,9 +14,7 @@ use bytes::Bytes;
 use http::Method;
 
 pub use self::path::Path;
-pub(crate) use self::scope::Scope;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use self::scope::{digest, fingerprint};
+pub(crate) use self::scope::{Scope, digest, fingerprint};
 use crate::key::{History, lock};
 use crate::{IdempotencyKey, Invalid};
 

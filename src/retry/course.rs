@@ -31,7 +31,6 @@ pub(crate) enum Stop {
     Unrepeatable,
 }
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Stop {
     pub fn of(error: &Error) -> Self {
         match error {

@@ -136,7 +136,7 @@ async fn odd_envelopes_never_panic() {
         &deep,
     ];
     for body in bodies {
-        let rig = Rig::new([Fault::raw(400, body.to_owned())]);
+        let rig = Rig::new([Fault::raw(400, body)]);
         let error = rig.fomopay.post("/payments", &json!({})).await.unwrap_err();
         assert!(matches!(&error, Error::Rejected(problem) if problem.code().is_none()), "{error}");
     }

@@ -118,6 +118,8 @@ struct BeforeConnecting<F>(F);
 impl<F: Fn(&str) + Send + Sync> Resolve for BeforeConnecting<F> {
     fn resolve(&self, _: Name) -> Resolving {
         self.0("claimed");
-        Box::pin(async { Ok(Box::new(std::iter::once(std::net::SocketAddr::from(([127, 0, 0, 1], 0)))) as _) })
+        Box::pin(async {
+            Ok(Box::new(std::iter::once(std::net::SocketAddr::from(([127, 0, 0, 1], 0)))) as _)
+        })
     }
 }

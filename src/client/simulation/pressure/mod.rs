@@ -35,8 +35,13 @@ const MISSES: &[(&str, f64, f64)] = &[
     ("hangs for 30 s", 0.0, 1.3),
 ];
 
-fn compare(shape: &Shape, seeds: u32) -> [Figures; 2] {
-    [Sender::Plain, Sender::Onceward].map(|sender| measure(shape, sender, seeds))
+/// Also prints the shape's row of the table in docs/pacing.md, which takes the mean of `SEEDS` runs.
+fn compare(shape: &Shape) -> [Figures; 2] {
+    let seeds = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    let figures = [Sender::Plain, Sender::Onceward].map(|sender| measure(shape, sender, seeds));
+    let [plain, ours] = figures.map(|of| format!("{:.1} | {:.0} | {:.1}", of.lost, of.wasted, of.seconds));
+    println!("| {} | {} | {} | {plain} | {ours} |", shape.name, shape.calls, shape.workers);
+    figures
 }
 
 fn check(shapes: Vec<Shape>) {
@@ -45,7 +50,7 @@ fn check(shapes: Vec<Shape>) {
         let listed = |table: &[(&str, f64, f64)]| {
             table.iter().find(|row| row.0 == shape.name).map(|row| (row.1, row.2))
         };
-        let [plain, ours] = compare(&shape, 1);
+        let [plain, ours] = compare(&shape);
         let random = shape.weather.random;
         // Under random faults a few calls are unlucky six times, and the unluckiest sets the time.
         let unlucky = (3.0 * shape.calls as f64 * random.powi(5)).ceil();
@@ -91,17 +96,4 @@ fn outages() {
 #[test]
 fn calls_that_always_fail() {
     check(shapes::doomed());
-}
-
-#[test]
-#[ignore = "prints the table in docs/pacing.md"]
-fn table() {
-    const SEEDS: u32 = 10;
-    let groups =
-        [shapes::buckets, shapes::windows, shapes::changing, shapes::random, shapes::outages, shapes::doomed];
-    for shape in groups.iter().flat_map(|group| group()) {
-        let [plain, ours] =
-            compare(&shape, SEEDS).map(|of| format!("{:.1} | {:.0} | {:.1}", of.lost, of.wasted, of.seconds));
-        println!("| {} | {} | {} | {plain} | {ours} |", shape.name, shape.calls, shape.workers);
-    }
 }
