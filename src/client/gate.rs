@@ -51,7 +51,6 @@ impl Gate {
     }
 
     /// How many more calls are worth starting now. `None` is any number.
-    #[cfg_attr(not(feature = "sqlx"), allow(dead_code))] // Only the outbox asks.
     pub fn room(&self) -> Option<usize> {
         lock(&self.0).room(Instant::now().into_std())
     }
