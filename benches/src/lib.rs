@@ -1,0 +1,14 @@
+//! Measures onceward against its peers. docs/performance.md has the method and the figures.
+
+pub mod body;
+mod chart;
+pub mod contenders;
+pub mod database;
+mod process;
+pub mod queues;
+pub mod report;
+pub mod sections;
+pub mod server;
+pub mod weather;
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -1,0 +1,68 @@
+//! The command line.
+
+use onceward_benches::Result;
+use onceward_benches::queues::{Setup, measure};
+use onceward_benches::sections::{healthy, memory, outbox, pressure, scale};
+use onceward_benches::server;
+use serde::de::DeserializeOwned;
+use tokio::runtime::{Builder, Runtime};
+
+const SECTIONS: [&str; 5] = ["healthy", "memory", "pressure", "outbox", "scale"];
+
+const USAGE: &str = "\
+benches/run [all | healthy | memory | pressure | outbox | scale]
+
+One contender alone, to profile it:
+benches/run calls CONTENDER BODY COUNT
+    CONTENDER: typed, raw, frozen, stored, reqwest-retry, backon, plain, tuned
+    BODY: small, large, batch
+benches/run drain STORE LIBRARY COUNT CONCURRENCY [BATCH]
+    STORE: sqlite, postgres
+    LIBRARY: onceward, apalis, graphile
+    BATCH: how many jobs a peer fetches at once; without it, the peer's defaults";
+
+fn main() -> Result {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    run(&arguments.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+fn run(arguments: &[&str]) -> Result {
+    match *arguments {
+        [] | ["all"] => SECTIONS.into_iter().try_for_each(|section| run(&[section])),
+        ["healthy"] => one_thread(healthy::run()),
+        ["memory"] => one_thread(memory::run()),
+        ["pressure"] => all_cores(pressure::run()),
+        ["outbox"] => all_cores(outbox::run()),
+        ["scale"] => all_cores(scale::run()),
+        ["calls", contender, body, count] => {
+            one_thread(healthy::alone(parse(contender)?, parse(body)?, parse(count)?))
+        }
+        ["drain", store, library, count, concurrency, ref batch @ ..] => {
+            let batch = batch.first().copied().map(parse).transpose()?;
+            let setup = Setup { library: parse(library)?, concurrency: parse(concurrency)?, batch };
+            all_cores(outbox::alone(parse(store)?, setup, parse(count)?))
+        }
+        // The parts that sections run in processes of their own.
+        ["server", weather] => one_thread(server::serve(parse(weather)?)),
+        ["worker", job] => all_cores(measure::worker(parse(job)?)),
+        ["idler", trial] => all_cores(measure::idler(parse(trial)?)),
+        ["help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => Err("unknown arguments; try `benches/run help`".into()),
+    }
+}
+
+/// Reads JSON, or a bare word as a JSON string.
+fn parse<T: DeserializeOwned>(argument: &str) -> Result<T> {
+    Ok(serde_json::from_str(argument).or_else(|_| serde_json::from_value(argument.into()))?)
+}
+
+fn one_thread(work: impl Future<Output = Result>) -> Result {
+    Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn all_cores(work: impl Future<Output = Result>) -> Result {
+    Runtime::new()?.block_on(work)
+}

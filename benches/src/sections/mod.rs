@@ -1,0 +1,7 @@
+//! One module for each section of the report.
+
+pub mod healthy;
+pub mod memory;
+pub mod outbox;
+pub mod pressure;
+pub mod scale;

@@ -1,0 +1,49 @@
+//! The server's record of what ran.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::weather::{Fate, Sky, Weather};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub requests: usize,
+    pub writes: usize,
+    /// Writes whose body had already run under another key.
+    pub duplicates: usize,
+    /// From the first request to the latest.
+    pub seconds: f64,
+}
+
+pub(super) struct Ledger {
+    pub tally: Tally,
+    sky: Sky,
+    started: Option<Instant>,
+    hasher: RandomState,
+    keys: HashSet<u64>,
+    bodies: HashSet<u64>,
+}
+
+impl Ledger {
+    pub fn new(weather: Weather) -> Self {
+        let (tally, hasher, keys, bodies) = Default::default();
+        Self { tally, sky: Sky::new(weather), started: None, hasher, keys, bodies }
+    }
+
+    /// Returns the request's fate, and whether it is a replay.
+    pub fn record(&mut self, key: &[u8], body: &[u8]) -> (Fate, bool) {
+        self.tally.requests += 1;
+        self.tally.seconds = self.started.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
+        let fate = self.sky.fate(self.tally.seconds);
+        let runs =
+            matches!(fate, Fate::Answer | Fate::LoseAnswer) && self.keys.insert(self.hasher.hash_one(key));
+        if runs {
+            self.tally.writes += 1;
+            self.tally.duplicates += usize::from(!self.bodies.insert(self.hasher.hash_one(body)));
+        }
+        (fate, !runs)
+    }
+}
