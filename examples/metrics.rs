@@ -23,6 +23,9 @@ fn record(event: &Event<'_>) {
         Step::Wait { cause, duration, .. } => {
             histogram!("onceward_wait_seconds", labels("cause", cause.name())).record(duration);
         }
+        Step::Held { duration, .. } => {
+            histogram!("onceward_wait_seconds", labels("cause", "held")).record(duration)
+        }
         Step::Finished { outcome, .. } => {
             counter!("onceward_calls_total", labels("outcome", outcome)).increment(1)
         }

@@ -11,7 +11,7 @@ use crate::{IdempotencyKey, Operation, Problem};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
-    /// The request can never be sent as it is.
+    /// The call cannot be made as it is, and sent nothing.
     Invalid(Invalid),
     /// The provider refused the request, or answered with a redirect.
     Rejected(Problem),
@@ -42,6 +42,9 @@ pub enum Invalid {
     /// A time cannot be read, or cannot be right.
     #[error("invalid time: {0}")]
     Time(String),
+    /// The HTTP method is not one that an operation can have.
+    #[error("invalid method: it must be GET, POST, PUT, PATCH or DELETE")]
+    Method,
     /// A path or one of its parameters is unusable.
     #[error("invalid path: {0}")]
     Path(String),
@@ -84,7 +87,13 @@ pub enum NextStep {
 impl Error {
     /// Whether the write ran.
     pub fn effect(&self) -> Effect {
-        self.problem().map_or(Effect::NotApplied, |problem| problem.0.effect)
+        match self {
+            // No call can ever have sent such a request. Other mistakes stop only this one.
+            Self::Invalid(Invalid::Key(_) | Invalid::Method | Invalid::Path(_) | Invalid::Body(_)) => {
+                Effect::NotApplied
+            }
+            _ => self.problem().map_or(Effect::Unknown, |problem| problem.0.effect),
+        }
     }
 
     /// What to do now.
@@ -138,9 +147,10 @@ impl Error {
             Self::KeyExpired(_) => {
                 ("key_expired", "was not resent, as its key is too old to prevent a duplicate")
             }
-            Self::WrongScope(_) => {
-                ("wrong_scope", "was not sent, as it belongs to another provider, secret or member")
-            }
+            Self::WrongScope(_) => (
+                "wrong_scope",
+                "was not sent, as it belongs to another provider or member, or may have been sent under another secret",
+            ),
             Self::Unrepeatable(_) => {
                 ("unrepeatable", "was not resent, as it has no key to prevent a duplicate")
             }
@@ -157,7 +167,7 @@ impl From<Invalid> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Self::Invalid(invalid) = self {
-            return write!(f, "{invalid}. Nothing was sent");
+            return write!(f, "{invalid}. This call sent nothing");
         }
         if let Some(problem) = self.problem() {
             problem.describe(self.words().1, f)?;

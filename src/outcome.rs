@@ -73,6 +73,9 @@ impl<T> GuardedOutcome<T> {
 /// This trait is sealed.
 pub trait FromAnswer: Sized + Send + 'static {
     #[doc(hidden)]
+    const GUARDED: bool = false;
+
+    #[doc(hidden)]
     fn from_receipt(receipt: Receipt) -> Result<Self, Error>;
 }
 
@@ -100,6 +103,8 @@ where
     T: DeserializeOwned + Send + 'static,
     Existing: DeserializeOwned + Send + 'static,
 {
+    const GUARDED: bool = true;
+
     fn from_receipt(receipt: Receipt) -> Result<Self, Error> {
         match receipt.success {
             Success::Created => receipt.decode().map(Self::Created),

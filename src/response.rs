@@ -88,6 +88,11 @@ impl Receipt {
 }
 
 impl<T> Response<T> {
+    /// The error for an answer that decoded, but turns out not to say what is needed.
+    pub(crate) fn unreadable(&self, why: &str) -> Error {
+        self.receipt.clone().unreadable(serde_json::Error::custom(why))
+    }
+
     /// The decoded value alone.
     pub fn into_value(self) -> T {
         self.value

@@ -13,7 +13,7 @@ use crate::error::{Invalid, excerpt};
 /// |---|---|
 /// | `SystemTime`, chrono's `DateTime` | itself |
 /// | `i64` | Unix seconds |
-/// | text | RFC 3339, or SQL's `2027-01-04 12:00:00`, in UTC unless it has an offset |
+/// | text | Unix seconds, RFC 3339, or SQL's `2027-01-04 12:00:00`, in UTC unless it has an offset |
 /// | chrono's `NaiveDateTime` | UTC |
 /// | `time::OffsetDateTime`, `time::PrimitiveDateTime` (feature `time`) | itself; UTC |
 /// | `jiff::Timestamp` (feature `jiff`) | itself |
@@ -67,7 +67,19 @@ impl From<NaiveDateTime> for Timestamp {
 
 impl From<&str> for Timestamp {
     fn from(text: &str) -> Self {
-        let spaced = text.trim().to_ascii_uppercase().replacen('T', " ", 1);
+        if let Ok(seconds) = text.trim().parse::<i64>() {
+            return seconds.into();
+        }
+        // chrono prints the zone as ` UTC`, and time prints it with seconds.
+        let upper = text.trim().to_ascii_uppercase();
+        let zoned = upper
+            .strip_suffix(":00")
+            .filter(|rest| rest.matches(':').count() == 3 && rest.contains(" +") | rest.contains(" -"));
+        let spaced = zoned
+            .unwrap_or(upper.trim_end_matches(" UTC"))
+            .replacen('T', " ", 1)
+            .replace(" +", "+")
+            .replace(" -", "-");
         let with_offset = DateTime::parse_from_str(&spaced, "%F %T%.f%#z").map(Self::from);
         with_offset
             .or_else(|_| NaiveDateTime::parse_from_str(&spaced, "%F %T%.f").map(Self::from))

@@ -159,10 +159,10 @@ async fn keys_last_a_day_except_at_fomopay() {
     for (provider, path) in WRITES {
         let (sandbox, api) = Caller::start(provider);
         api.post(path, "k", "{}").await;
-        sandbox.advance(23 * HOUR);
+        sandbox.advance_provider_clock(23 * HOUR);
         assert!(api.post(path, "k", "{}").await.replayed());
         for by in [HOUR, Duration::MAX] {
-            sandbox.advance(by);
+            sandbox.advance_provider_clock(by);
             assert_eq!(api.post(path, "k", "{}").await.replayed(), provider == FomoPay);
         }
     }
@@ -428,7 +428,7 @@ async fn unplug_credits_an_order_once_for_ever_and_stores_the_refusal() {
     assert_eq!(api.get("/orders/ord_1").await.body, created);
     assert_eq!(api.get("/orders/ord_2").await.status, 404);
 
-    sandbox.advance(1000 * HOUR);
+    sandbox.advance_provider_clock(1000 * HOUR);
     for (key, replayed) in [("k", false), ("new", false), ("new", true)] {
         let again = api.post("/orders", key, &order).await;
         assert_eq!((again.problem(), again.replayed()), ((409, "order_already_exists"), replayed));

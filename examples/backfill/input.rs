@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use futures_util::{Stream, stream};
-use onceward::{Client, IdempotencyKey, Method, Operation};
+use onceward::{Client, IdempotencyKey, Invalid, Method, Operation, Timestamp};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -29,7 +29,14 @@ struct Fields<'a> {
     #[serde(borrow)]
     body: Option<&'a RawValue>,
     key: Option<String>,
-    first_sent_at: Option<f64>,
+    first_sent_at: Option<Moment>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`first_sent_at` is neither Unix seconds nor text")]
+enum Moment {
+    Seconds(f64),
+    Text(String),
 }
 
 /// The lines that are not blank, read as they are needed.
@@ -76,14 +83,20 @@ impl Line {
             Some(json) => client.request(method, &fields.path, &Exact { json, depth: 0 }),
             None => client.request_bytes(method, &fields.path, ""),
         };
-        let key = match (fields.key, fields.first_sent_at) {
+        let since = fields.first_sent_at.map(|moment| match moment {
+            Moment::Seconds(seconds) => Timestamp::from(seconds as i64),
+            Moment::Text(text) => text.into(),
+        });
+        let key = match (fields.key, since) {
             (Some(key), None) => IdempotencyKey::new(key)?,
-            (Some(key), Some(since)) => IdempotencyKey::stored(key, since as i64)?,
+            (Some(key), Some(since)) => IdempotencyKey::stored(key, since)?,
             (None, None) => return Ok(call.freeze()?),
             (None, Some(since)) => {
-                let key = key_in_body(fields.body)
-                    .ok_or("it was sent before, so it needs the `key` that it had then")?;
-                IdempotencyKey::stored(key, since as i64)?
+                let keyless = || {
+                    Invalid::Operation("it was sent before, so it needs the `key` that it had then".into())
+                };
+                let key = key_in_body(fields.body).ok_or_else(keyless)?;
+                IdempotencyKey::stored(key, since)?
             }
         };
         Ok(call.key(key).freeze()?)

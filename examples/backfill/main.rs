@@ -100,7 +100,7 @@ async fn send_directly(client: &Client, options: &Options) -> Result<(), Failure
         let line = line?;
         let report = match line.operation(client) {
             Ok(operation) => Report::of_call(client, &client.resume(&operation).returning().await),
-            Err(why) => Report::invalid(why),
+            Err(why) => Report::unusable(why),
         };
         Ok::<_, std::io::Error>((line.number, report))
     };

@@ -80,7 +80,7 @@ async fn store<DB: Store>(
                 None => queue.enqueue(&mut transaction, operation).await,
             },
             Err(why) => {
-                stored.push(Err(Report::invalid(why).into()));
+                stored.push(Err(Report::unusable(why).into()));
                 continue;
             }
         };

@@ -2,10 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use onceward::{Client, Effect, Error, GuardedOutcome};
+use onceward::{Client, Effect, Error, GuardedOutcome, Invalid};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+
+use crate::Failure;
 
 /// A success whose answer is passed on as it came.
 pub type Passed = GuardedOutcome<IgnoredAny>;
@@ -35,6 +37,13 @@ impl Report {
     pub fn invalid(why: impl ToString) -> Self {
         let (error, effect) = (Some("invalid"), Some("not_applied"));
         Self { outcome: "failed", error, effect, message: Some(why.to_string()), ..Self::default() }
+    }
+
+    /// A line that gave no operation. It may still be about a write that was sent before.
+    pub fn unusable(why: Failure) -> Self {
+        let effect =
+            why.downcast_ref::<Invalid>().map_or(Effect::NotApplied, |why| Error::from(why.clone()).effect());
+        Self { effect: Some(word(effect)), ..Self::invalid(why) }
     }
 
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -74,11 +83,7 @@ impl Report {
                 Error::WrongScope(_) | Error::Unrepeatable(_) => "needs_review",
                 other => other.name(),
             }),
-            effect: Some(match error.effect() {
-                Effect::NotApplied => "not_applied",
-                Effect::Unknown => "unknown",
-                Effect::Applied => "applied",
-            }),
+            effect: Some(word(error.effect())),
             code: problem.code().map(str::to_owned),
             request_id: problem.request_id().map(str::to_owned),
             existing_id: problem.existing_id().map(str::to_owned),
@@ -86,6 +91,14 @@ impl Report {
             body: json(problem.body()).filter(|_| !secret),
             message: Some(error.to_string()),
         }
+    }
+}
+
+fn word(effect: Effect) -> &'static str {
+    match effect {
+        Effect::NotApplied => "not_applied",
+        Effect::Unknown => "unknown",
+        Effect::Applied => "applied",
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Credential, Dialect, Event, Invalid, RetryPolicy};
 /// Builds a client. Mistakes are reported by [`build`](Self::build).
 #[must_use]
 pub struct Builder<C = Client> {
-    dialect: Dialect,
+    pub(crate) dialect: Dialect,
     credential: Option<Credential>,
     base_url: Option<String>,
     read_env: bool,

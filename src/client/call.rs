@@ -39,8 +39,10 @@ impl<O> Call<O> {
     pub fn key(mut self, key: impl Into<IdempotencyKey>) -> Self {
         match &mut self.request {
             Ok(Stage::Draft(draft)) => draft.key = Some(key.into()),
-            Ok(Stage::Frozen(_)) => {
-                self.request = Err(Invalid::Key("a frozen operation keeps its own key".into()))
+            Ok(Stage::Frozen(operation)) => {
+                if operation.key() != Some(&key.into()) {
+                    self.request = Err(Invalid::Operation("it is frozen, and keeps its own key".into()));
+                }
             }
             Err(_) => {}
         }
@@ -58,6 +60,8 @@ impl<O> Call<O> {
     }
 
     /// Decodes the answer as another type, such as `Outcome<MyReceipt>`.
+    ///
+    /// An endpoint with a second guard, such as creating an order, needs a `GuardedOutcome`.
     pub fn returning<Other: FromAnswer>(self) -> Call<Other> {
         Call { client: self.client, request: self.request, policy: self.policy, outcome: PhantomData }
     }
@@ -97,6 +101,11 @@ impl<O: FromAnswer> IntoFuture for Call<O> {
         Box::pin(async move {
             policy.check()?;
             let (operation, endpoint) = request?.freeze(&client)?;
+            if endpoint.guard.is_some() && !O::GUARDED {
+                let why =
+                    "this endpoint can answer \"already exists\", so the call must return a `GuardedOutcome`";
+                return Err(Invalid::Setting(why.into()).into());
+            }
             let course =
                 Course { dialect: client.dialect(), endpoint, policy: &policy, operation: &operation };
             let engine = client.engine();

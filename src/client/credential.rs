@@ -3,7 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use http::HeaderValue;
 use secrecy::{ExposeSecret, SecretString};
@@ -41,7 +41,7 @@ impl Credential {
 
     /// Asks `source` for a new secret after a 401, once for all the calls that were refused together.
     ///
-    /// Each of them then tries again, unless its write is in doubt and the provider keeps keys per
+    /// Each of them then tries again, unless its write may have run and the provider keeps keys per
     /// secret. Such a call ends with [`Error::WrongScope`](crate::Error::WrongScope).
     pub fn refresh_with<F, S, E>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
@@ -119,10 +119,12 @@ impl Secret {
     }
 
     /// The scope in which earlier attempts with this history were made, as far as can be told.
-    pub fn scope_of(&self, provider: &str, history: &History) -> Scope {
+    pub fn scope_of(&self, provider: &str, history: &History, retention: Duration) -> Scope {
+        let remembered = |moved: SystemTime| moved.elapsed().unwrap_or_default() < retention;
         match (history.doubt_since(), history.last_scope) {
             (Some(_), Some((sent_to, scope))) if sent_to == provider => scope,
             (Some(since), _) if self.scope_since.is_some_and(|moved| since < moved) => Scope::FORMER,
+            _ if history.unknown && self.scope_since.is_some_and(remembered) => Scope::FORMER,
             _ => self.scope,
         }
     }

@@ -7,6 +7,7 @@ use http::Method;
 
 use super::credential::Keyring;
 use crate::dialect::Protection;
+use crate::error::excerpt;
 use crate::operation::path::split_query;
 use crate::operation::{self, Progress, Request, body};
 use crate::{Dialect, Endpoint, IdempotencyKey, Invalid, KeyPlace, Operation, Path};
@@ -68,7 +69,9 @@ impl Draft {
         };
 
         let secret = keyring.current();
-        let scope = key.as_ref().map_or(secret.scope, |key| secret.scope_of(dialect.name, &key.history()));
+        let scope = key.as_ref().map_or(secret.scope, |key| {
+            secret.scope_of(dialect.name, &key.history(), dialect.retention_at(endpoint))
+        });
         let (provider, member) = (dialect.name.into(), keyring.member.clone());
         let request = Request { provider, member, method, path, key, body, frozen_at: SystemTime::now() };
         Ok((Operation::new(request, Progress { scope, attempts: 0 }), endpoint))
@@ -84,15 +87,14 @@ fn route<'a>(
 ) -> Result<(&'a Endpoint, String), Invalid> {
     let (endpoint, spelt) = dialect.route(method, &path);
     if endpoint.template().is_none() {
-        // Providers document `/v1/orders`. Taken literally, that would miss both the endpoint and its rules.
-        let prefix = base_path.trim_end_matches('/').rsplit_once('/').map(|(_, last)| last);
-        let rest =
-            prefix.and_then(|prefix| path[1..].strip_prefix(prefix)).filter(|rest| rest.starts_with('/'));
-        if let (Some(prefix), Some(rest)) = (prefix, rest)
-            && dialect.route(method, rest).0.template().is_some()
-        {
+        // Providers document `/v1/orders`. Taken literally, that would miss the rules of `/orders`.
+        let (first, rest) = path.split_at(path[1..].find('/').map_or(path.len(), |slash| slash + 1));
+        let is_version =
+            first.strip_prefix("/v").or(first.strip_prefix("/V")).is_some_and(|n| n.parse::<u32>().is_ok());
+        let is_prefix = is_version || base_path.trim_end_matches('/').ends_with(first);
+        if is_prefix && !rest.is_empty() && dialect.route(method, rest).0.template().is_some() {
             return Err(Invalid::Path(format!(
-                "the base URL already ends in /{prefix}; leave it out of the path"
+                "{first} belongs at the end of the base URL, and not in the path"
             )));
         }
     }
@@ -101,11 +103,20 @@ fn route<'a>(
 }
 
 fn key_in_body(dialect: &Dialect, json: &[u8]) -> Result<Option<IdempotencyKey>, Invalid> {
-    let Some((field, value)) = dialect.key_field.and_then(|field| Some((field, body::field(json, field)?)))
-    else {
+    let Some((field, fields)) = dialect.key_field.and_then(|field| Some((field, body::fields(json)?))) else {
         return Ok(None);
     };
-    let text: String = serde_json::from_str(value)
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(u8::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase())
+    }
+    // Passed over, a misspelt key would let every repeat go out under a new one.
+    if let Some(odd) = fields.keys().find(|name| *name != field && letters(name).eq(letters(field))) {
+        return Err(Invalid::Key(format!(
+            "the body has `{}`, but the field is spelt `{field}`",
+            excerpt(odd)
+        )));
+    }
+    let text: Option<String> = serde_json::from_str(fields.get(field).map_or("null", |value| value.get()))
         .map_err(|_| Invalid::Key(format!("the body's `{field}` is not a string")))?;
-    IdempotencyKey::new(text).map(Some)
+    text.map(IdempotencyKey::new).transpose()
 }

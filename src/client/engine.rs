@@ -39,7 +39,7 @@ pub(crate) struct Engine<W> {
 impl<W: World> Engine<W> {
     /// Sends an operation until it succeeds, is refused, or runs out of attempts or time.
     pub async fn run(&self, course: &Course<'_>, keyring: &Keyring) -> Result<Receipt, Error> {
-        let Course { dialect, endpoint, policy, operation } = *course;
+        let Course { dialect, policy, operation, .. } = *course;
         let started = Instant::now();
         let deadline = started + policy.deadline;
         let (mut now, mut attempts, mut last, mut refreshed) = (started, 0, None, false);
@@ -52,7 +52,7 @@ impl<W: World> Engine<W> {
             let pass = self.gate.enter(caller, deadline).await;
             let sent = Instant::now();
             if sent - now >= Duration::from_millis(1) {
-                self.telemetry.report(course, Step::Wait { duration: sent - now, cause: Cause::Held });
+                self.telemetry.report(course, Step::Held { duration: sent - now });
             }
             let Some(pass) = pass.filter(|_| sent < deadline) else {
                 last.get_or_insert(Reading::unanswered(Cause::Held, None));
@@ -67,7 +67,7 @@ impl<W: World> Engine<W> {
             attempts += 1;
             let limit = deadline.min(sent + policy.attempt_timeout);
             let reading = match timeout_at(limit, self.world.exchange(course, &secret)).await {
-                Ok(Ok(reply)) => classify(dialect, endpoint, reply, wall_clock),
+                Ok(Ok(reply)) => classify(course, reply, wall_clock),
                 Ok(Err(unanswered)) => unanswered,
                 Err(_) => Reading::unanswered(Cause::Timeout, None),
             };

@@ -9,6 +9,7 @@ mod draft;
 mod engine;
 mod gate;
 mod observe;
+mod redact;
 #[cfg(test)]
 mod simulation;
 mod transport;

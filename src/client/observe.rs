@@ -37,13 +37,19 @@ pub enum Step<'a> {
         /// How long it took.
         duration: Duration,
     },
-    /// A backoff begins or, if the cause is [`Cause::Held`], a wait for the call's turn has ended.
+    /// A backoff begins.
     #[non_exhaustive]
     Wait {
         /// How long the wait is.
         duration: Duration,
         /// What the call waits for.
         cause: Cause,
+    },
+    /// The call has waited its turn, as the provider is throttling or down.
+    #[non_exhaustive]
+    Held {
+        /// How long it waited.
+        duration: Duration,
     },
     /// The call ended.
     #[non_exhaustive]
@@ -134,6 +140,7 @@ impl Telemetry {
             Step::Wait { duration, cause } => {
                 tracing::debug!(target: "onceward", ?duration, cause = cause.name(), "wait")
             }
+            Step::Held { duration } => tracing::debug!(target: "onceward", ?duration, "held"),
             Step::Finished { .. } => {}
         }
         let event = Event { operation: course.operation, route: course.endpoint.path, step };

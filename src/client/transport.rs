@@ -3,21 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use memchr::memmem;
-use secrecy::ExposeSecret;
 use url::{Host, Url};
 
 use super::credential::Secret;
 use super::engine::World;
+use super::redact;
 use crate::operation::path::split_query;
 use crate::retry::{Course, Reading, Reply};
 use crate::{Cause, Dialect, Invalid, KeyPlace};
-
-/// A shorter secret, as tests use, could be an ordinary word in an answer.
-const SHORTEST_REDACTED: usize = 12;
 
 pub(super) type Customise = Box<dyn FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send>;
 
@@ -123,27 +118,14 @@ impl World for Transport {
             oversize = chunk.len() > room;
             body.extend_from_slice(&chunk[..chunk.len().min(room)]);
         }
-        let status = response.status();
-        let body = if status.is_success() && course.endpoint.returns_secret {
-            body.into()
-        } else {
-            redact(body, secret)
-        };
-        Ok(Reply { status, headers: std::mem::take(response.headers_mut()), body, oversize })
+        let (status, mut headers) = (response.status(), std::mem::take(response.headers_mut()));
+        if !status.is_success() {
+            redact::refusal(&mut headers, &mut body, secret);
+        } else if !course.endpoint.returns_secret {
+            redact::bytes(&mut body, secret);
+        }
+        Ok(Reply { status, headers, body: body.into(), oversize })
     }
-}
-
-/// Servers echo a secret that they refuse, and answers end up in logs and rows.
-fn redact(mut body: Vec<u8>, secret: &Secret) -> Bytes {
-    let secret = secret.text.expose_secret().as_bytes();
-    let mut from = 0;
-    while secret.len() >= SHORTEST_REDACTED
-        && let Some(found) = memmem::find(&body[from..], secret)
-    {
-        body[from + found..][..secret.len()].fill(b'*');
-        from += found + secret.len();
-    }
-    body.into()
 }
 
 fn unanswered(error: reqwest::Error) -> Reading {

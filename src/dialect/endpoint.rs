@@ -1,7 +1,7 @@
 //! One endpoint's rules.
 
 use std::borrow::Cow;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::Method;
 use percent_encoding::percent_decode_str;
@@ -41,8 +41,8 @@ pub(crate) struct Guard {
     pub answer: When,
 }
 
-/// Given a delivered operation, the answer's body and the time, names what a person should look at.
-type Flagger = fn(&Operation, &[u8], SystemTime) -> Option<&'static str>;
+/// Given a delivered operation and the answer's body, names what a person should look at.
+type Flagger = fn(&Operation, &[u8]) -> Option<&'static str>;
 
 impl Endpoint {
     pub(super) const ANY_PATH: &str = "*";
@@ -112,11 +112,8 @@ impl Endpoint {
 
     /// Lets the outbox flag a success that a person should look at.
     ///
-    /// The function gets the operation, the answer's body and the time of delivery, and names the concern.
-    pub const fn flag_with(
-        mut self,
-        flag: fn(&Operation, &[u8], SystemTime) -> Option<&'static str>,
-    ) -> Self {
+    /// The function gets the operation and the answer's body as it is delivered, and names the concern.
+    pub const fn flag_with(mut self, flag: fn(&Operation, &[u8]) -> Option<&'static str>) -> Self {
         self.flag = Some(flag);
         self
     }

@@ -1,6 +1,7 @@
 //! Applies a dialect: finds a request's rules, and reads an error's envelope.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
@@ -34,6 +35,10 @@ impl Dialect {
         found.unwrap_or((if method.is_safe() { &ANY_READ } else { &ANY_WRITE }, path.into()))
     }
 
+    pub(crate) fn retention_at(&self, endpoint: &Endpoint) -> Duration {
+        endpoint.retention.unwrap_or(self.retention)
+    }
+
     pub(crate) fn check_key(&self, key: &IdempotencyKey) -> Result<(), Invalid> {
         let (name, text) = (self.name, key.as_str());
         if text.len() > self.longest_key {
@@ -46,7 +51,7 @@ impl Dialect {
         }
     }
 
-    /// Refuses places that could never match, which would otherwise fail silently.
+    /// Refuses rules that could never apply, which would otherwise fail silently.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         let refuse = |what: String| Err(Invalid::Setting(format!("in the dialect {}, {what}", self.name)));
         let pointers =
@@ -59,6 +64,21 @@ impl Dialect {
             headers.into_iter().flatten().find(|name| http::HeaderName::try_from(*name).is_err())
         {
             return refuse(format!("{odd:?} is not a header name"));
+        }
+        for endpoint in &self.endpoints {
+            let path = endpoint.path;
+            let misspelt = |segment: &str| {
+                segment.starts_with([':', '<'])
+                    || segment.contains(['*', '?'])
+                    || segment.rfind('{') > Some(0)
+            };
+            if endpoint.template().is_some_and(|path| !path.starts_with('/') || path.split('/').any(misspelt))
+            {
+                return refuse(format!("{path:?} is not a path like \"/orders/{{id}}/refunds\", or \"*\""));
+            }
+            if !endpoint.takes_key() && (endpoint.retention.is_some() || endpoint.guard.is_some()) {
+                return refuse(format!("{path} has a retention or a guard but takes no key; add `.keyed()`"));
+            }
         }
         Ok(())
     }

@@ -2,13 +2,14 @@
 
 mod endpoint;
 mod lookup;
+mod when;
 
 use std::time::Duration;
 
-use http::StatusCode;
-
 pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::Protection;
+use self::when::Answers;
+pub use self::when::When;
 
 /// One API's idempotency rules. Give it to [`Client::builder`](crate::Client::builder).
 ///
@@ -52,10 +53,10 @@ pub struct Dialect {
     pub(crate) replay_field: Option<&'static str>,
     pub(crate) should_retry_header: Option<&'static str>,
 
-    pub(crate) in_progress: Option<When>,
+    pub(crate) in_progress: Answers,
     pub(crate) in_progress_wait: Duration,
-    pub(crate) key_reused: Option<When>,
-    pub(crate) confirmation_required: Option<When>,
+    pub(crate) key_reused: Answers,
+    pub(crate) confirmation_required: Answers,
 }
 
 /// Where a request carries its key.
@@ -68,41 +69,6 @@ pub enum KeyPlace {
     QuotedHeader(&'static str),
     /// In this top-level field of the JSON body. A value that the caller put there counts as their key.
     Field(&'static str),
-}
-
-/// Recognises a 4xx answer by its status, its error code or both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct When {
-    status: Option<u16>,
-    code: Option<&'static str>,
-}
-
-impl When {
-    /// Answers with this status, whatever their code.
-    pub const fn status(status: u16) -> Self {
-        Self { status: Some(status), code: None }
-    }
-
-    /// Answers with this code.
-    pub const fn code(code: &'static str) -> Self {
-        Self { status: None, code: Some(code) }
-    }
-
-    /// Only those that also have this code.
-    pub const fn and_code(mut self, code: &'static str) -> Self {
-        self.code = Some(code);
-        self
-    }
-
-    pub(crate) fn matches(self, status: StatusCode, code: Option<&str>) -> bool {
-        self.status.is_none_or(|wanted| status == wanted)
-            && self.code.is_none_or(|wanted| code == Some(wanted))
-    }
-
-    pub(crate) fn names_a_code(self) -> bool {
-        self.code.is_some()
-    }
 }
 
 impl Dialect {
@@ -134,20 +100,19 @@ impl Dialect {
             replay_header: None,
             replay_field: None,
             should_retry_header: None,
-            in_progress: None,
+            in_progress: Answers::default(),
             in_progress_wait: Duration::ZERO,
-            key_reused: None,
-            confirmation_required: None,
+            key_reused: Answers::default(),
+            confirmation_required: Answers::default(),
         }
     }
 
     /// The common convention: `Idempotency-Key` on every POST, kept for 24 hours, 409 while the first
     /// request runs, 422 for a reused key, and `Idempotent-Replayed: true` on a replay.
     pub fn generic(name: &'static str) -> Self {
-        Self::new(name)
+        let (in_progress, key_reused) = (Answers::by_convention(409), Answers::by_convention(422));
+        Self { in_progress, key_reused, ..Self::new(name) }
             .endpoint(Endpoint::post(Endpoint::ANY_PATH).keyed())
-            .in_progress(When::status(409))
-            .key_reused(When::status(422))
             .replay_header("idempotent-replayed")
     }
 
@@ -157,7 +122,7 @@ impl Dialect {
     }
 
     /// The variables that [`Builder::env`](crate::Builder::env) reads the secret and the base URL from.
-    pub fn env(self, secret: &'static str, base_url: &'static str) -> Self {
+    pub fn env_vars(self, secret: &'static str, base_url: &'static str) -> Self {
         Self { env: Some((secret, base_url)), ..self }
     }
 
@@ -266,9 +231,9 @@ impl Dialect {
         Self { should_retry_header: Some(name), ..self }
     }
 
-    /// The answer that means the first request with this key is still running.
+    /// Adds an answer that means the first request is still running. The first replaces the generic 409.
     pub fn in_progress(self, answer: When) -> Self {
-        Self { in_progress: Some(answer), ..self }
+        Self { in_progress: self.in_progress.or(answer), ..self }
     }
 
     /// The least wait after an in-progress answer. Default: none beyond the backoff.
@@ -276,13 +241,13 @@ impl Dialect {
         Self { in_progress_wait: wait, ..self }
     }
 
-    /// The answer that means the key belongs to a different request.
+    /// Adds an answer that means the key belongs to another request. The first replaces the generic 422.
     pub fn key_reused(self, answer: When) -> Self {
-        Self { key_reused: Some(answer), ..self }
+        Self { key_reused: self.key_reused.or(answer), ..self }
     }
 
-    /// The answer that asks for a confirmation, to be sent with the same key.
+    /// Adds an answer that asks for a confirmation, to be sent with the same key.
     pub fn confirmation_required(self, answer: When) -> Self {
-        Self { confirmation_required: Some(answer), ..self }
+        Self { confirmation_required: self.confirmation_required.or(answer), ..self }
     }
 }

@@ -1,6 +1,6 @@
 //! FomoPay's dialect and endpoint table.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -27,7 +27,7 @@ crate::model::error_codes! {
 /// FomoPay's rules.
 pub fn dialect() -> Dialect {
     Dialect::new("fomopay")
-        .env("FOMOPAY_API_KEY", "FOMOPAY_API")
+        .env_vars("FOMOPAY_API_KEY", "FOMOPAY_API")
         .endpoint(Endpoint::post(REWARDS).keyed_by_caller().flag_with(unconfirmed))
         .endpoint(Endpoint::post(PAYMENTS).keyed().flag_with(unconfirmed))
         .endpoint(Endpoint::post(BULK).keyed().flag_with(any_unconfirmed))
@@ -56,12 +56,12 @@ pub fn retry_policy() -> RetryPolicy {
         .proportional_jitter(0.25)
 }
 
-fn unconfirmed(_: &Operation, answer: &[u8], _: SystemTime) -> Option<&'static str> {
+fn unconfirmed(_: &Operation, answer: &[u8]) -> Option<&'static str> {
     let confirmed = serde_json::from_slice::<Payment>(answer).is_ok_and(|payment| payment.is_confirmed());
     (!confirmed).then_some(NOT_CONFIRMED)
 }
 
-fn any_unconfirmed(sent: &Operation, answer: &[u8], _: SystemTime) -> Option<&'static str> {
+fn any_unconfirmed(sent: &Operation, answer: &[u8]) -> Option<&'static str> {
     #[derive(Deserialize)]
     struct Bulk {
         payments: Vec<Payment>,

@@ -10,6 +10,8 @@ use crate::operation::Scope;
 pub(crate) struct History {
     /// Another process may have used the key, and nobody said when.
     pub unknown: bool,
+    /// The key was made at random in this process, so no other request can have it.
+    pub generated: bool,
     /// Attempts that ran, may have run, or are under way.
     doubts: u32,
     /// When the first of those began, which is when the provider's clock for the key started.
@@ -21,6 +23,10 @@ pub(crate) struct History {
 impl History {
     pub fn unknown() -> Self {
         Self { unknown: true, ..Self::default() }
+    }
+
+    pub fn generated() -> Self {
+        Self { generated: true, ..Self::default() }
     }
 
     pub fn in_doubt_since(since: SystemTime) -> Self {
@@ -36,10 +42,15 @@ impl History {
         !self.unknown && self.doubts == 0
     }
 
+    /// Whether the attempt under way is the first use that anyone can have made of the key.
+    pub fn is_first_use(&self) -> bool {
+        self.generated && self.doubts <= 1
+    }
+
     /// Doubt is recorded before sending, so that a cancelled attempt leaves it behind.
     pub fn open_attempt(&mut self, now: SystemTime) {
         self.doubts = self.doubts.saturating_add(1);
-        self.since.get_or_insert(now);
+        self.since = Some(self.since.map_or(now, |since| since.min(now)));
     }
 
     /// Takes back the doubt of an attempt that provably did nothing.

@@ -49,7 +49,7 @@ struct Inner {
 impl IdempotencyKey {
     /// A random key (UUID v4) that nobody has used.
     pub fn generate() -> Self {
-        Self::from_uuid(Uuid::new_v4(), History::default())
+        Self::from_uuid(Uuid::new_v4(), History::generated())
     }
 
     /// Your own key, with an unknown history. State it with [`first_use`](Self::first_use) or
@@ -99,13 +99,14 @@ impl IdempotencyKey {
         Self::new(text)?.in_use_since(since)
     }
 
-    /// States that no process has sent this key yet.
+    /// States that no other process has sent this key. What is already known of it stands.
     #[must_use]
     pub fn first_use(self) -> Self {
-        self.with_history(History::default())
+        self.history().unknown = false;
+        self
     }
 
-    /// States that this key may have been sent at any time from `since` on, and not before.
+    /// States that this key may have been sent at any time from `since` on. What is already known of it stands.
     ///
     /// # Errors
     ///
@@ -117,7 +118,10 @@ impl IdempotencyKey {
                 "the key is said to be in use from {} minutes in the future; check the time zone and the unit",
                 ahead.as_secs() / 60
             ))),
-            _ => Ok(self.with_history(History::in_doubt_since(since.min(now)))),
+            _ => {
+                self.history().open_attempt(since.min(now));
+                Ok(self.first_use())
+            }
         }
     }
 
@@ -128,10 +132,6 @@ impl IdempotencyKey {
 
     pub(crate) fn history(&self) -> MutexGuard<'_, History> {
         lock(&self.0.history)
-    }
-
-    pub(crate) fn with_history(&self, history: History) -> Self {
-        Self::from_parts(self.0.text.clone(), history)
     }
 
     fn from_uuid(uuid: Uuid, history: History) -> Self {

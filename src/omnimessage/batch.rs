@@ -8,8 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::rules::MESSAGE_BATCH;
-use crate::key::History;
-use crate::{IdempotencyKey, Invalid, Operation, Response};
+use crate::{Error, IdempotencyKey, Operation, Response};
 
 /// The body of a batch.
 #[derive(Serialize, Deserialize)]
@@ -100,14 +99,14 @@ pub(super) fn any_not_accepted(answer: &[u8]) -> bool {
 }
 
 /// The body and key of the batch that holds only the rejected items. `None` if no item is marked so.
-pub(super) fn follow_up(first: &Response<Batch>) -> Result<Option<(bytes::Bytes, IdempotencyKey)>, Invalid> {
-    let refuse = |cause: &str| Invalid::Operation(format!("{cause}, so nothing can be resent safely"));
+pub(super) fn follow_up(first: &Response<Batch>) -> Result<Option<(bytes::Bytes, IdempotencyKey)>, Error> {
+    let refuse = |cause: &str| first.unreadable(&format!("{cause}, so nothing can be resent safely"));
     let sent = first.operation();
     let items = serde_json::from_slice::<Items<Vec<&RawValue>>>(sent.body()).ok();
     let (Some(key), Some(items), MESSAGE_BATCH) =
         (sent.key(), items, crate::operation::path::split_query(sent.path()).0)
     else {
-        return Err(refuse("it is not a batch of messages, or its body was pruned"));
+        return Err(refuse("it is not a batch of messages"));
     };
     let results = first
         .in_order(items.messages.len())
@@ -122,5 +121,5 @@ pub(super) fn follow_up(first: &Response<Batch>) -> Result<Option<(bytes::Bytes,
     // Any process that holds the first answer may have sent the follow-up already.
     let since = sent.history().doubt_since().map_or(sent.frozen_at(), |since| since.min(sent.frozen_at()));
     let key = IdempotencyKey::derive("omnimessage.rejected-items", [key.as_str()]);
-    Ok(Some((body, key.with_history(History::in_doubt_since(since)))))
+    Ok(Some((body, key.in_use_since(since)?)))
 }

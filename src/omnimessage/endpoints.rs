@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::batch::{Items, follow_up};
 use super::{Batch, Client, Message, rules};
-use crate::{Call, Invalid, Object, Outcome, Path, Response, SecretObject};
+use crate::{Call, Error, Object, Outcome, Path, Response, SecretObject};
 
 crate::client::resources! {
     /// Messages, one at a time or in batches.
@@ -50,8 +50,8 @@ impl Messages<'_> {
     ///
     /// # Errors
     ///
-    /// If the results cannot be matched to the items beyond doubt.
-    pub fn resend_rejected(self, first: &Response<Batch>) -> Result<Option<Call<Outcome<Batch>>>, Invalid> {
+    /// [`Error::Unreadable`], about the first batch, if its results cannot be matched to its items beyond doubt.
+    pub fn resend_rejected(self, first: &Response<Batch>) -> Result<Option<Call<Outcome<Batch>>>, Error> {
         Ok(follow_up(first)?
             .map(|(body, key)| self.0.call(Method::POST, first.operation().path(), Ok(body)).key(key)))
     }

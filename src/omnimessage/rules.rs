@@ -68,15 +68,15 @@ pub fn dialect() -> Dialect {
     let secret = [WEBHOOKS, WEBHOOK_ROLL_SECRET, SOURCES, SOURCE_ROLL_KEY];
     let others = [
         keyed(MESSAGE_BATCH)
-            .flag_with(|sent, answer, _| (!batch::all_accepted(sent, answer)).then_some(ITEMS_NOT_ACCEPTED)),
+            .flag_with(|sent, answer| (!batch::all_accepted(sent, answer)).then_some(ITEMS_NOT_ACCEPTED)),
         keyed(EVENT_BATCH)
-            .flag_with(|_, answer, _| batch::any_not_accepted(answer).then_some(ITEMS_NOT_ACCEPTED)),
+            .flag_with(|_, answer| batch::any_not_accepted(answer).then_some(ITEMS_NOT_ACCEPTED)),
         Endpoint::new(Method::PATCH, "*").repeatable(),
         Endpoint::new(Method::DELETE, "*").repeatable(),
     ];
     let dialect = Dialect::new("omnimessage")
         .base_url("https://api.omnimessage.co/v1")
-        .env("OMNIMESSAGE_API_KEY", "OMNIMESSAGE_API")
+        .env_vars("OMNIMESSAGE_API_KEY", "OMNIMESSAGE_API")
         .keys_outlive_secrets()
         .refusals_free_keys()
         .code_at("/error/code")

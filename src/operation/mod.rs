@@ -114,7 +114,7 @@ pub(crate) fn method(name: &str) -> Result<Method, Invalid> {
     [Method::POST, Method::GET, Method::PATCH, Method::PUT, Method::DELETE]
         .into_iter()
         .find(|method| method.as_str().eq_ignore_ascii_case(name))
-        .ok_or_else(|| Invalid::Operation("its method is not GET, POST, PUT, PATCH or DELETE".into()))
+        .ok_or(Invalid::Method)
 }
 
 /// Shows neither the body nor the query, which may be personal.

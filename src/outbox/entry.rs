@@ -178,8 +178,7 @@ impl Entry {
     /// Records a success, and flags it if the endpoint says so.
     pub(super) fn succeed(&mut self, success: Success, answer: Answer) {
         let flag = self.client.endpoint(&self.operation).flag;
-        self.flag =
-            flag.and_then(|flag| flag(&self.operation, &answer.body, SystemTime::now())).map(str::to_owned);
+        self.flag = flag.and_then(|flag| flag(&self.operation, &answer.body)).map(str::to_owned);
         (self.state, self.verdict, self.answer) = (State::Done, Some(Verdict::Done(success)), Some(answer));
     }
 

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
 use super::after::retry_after;
-use super::course::Stop;
+use super::course::{Course, Stop};
 use super::pace::Signal;
 use crate::operation::body;
 use crate::problem::{Answer, Source};
 use crate::response::Success;
-use crate::{Cause, Dialect, Endpoint, When};
+use crate::{Cause, When};
 
 /// An answer as it came off the wire.
 pub(crate) struct Reply {
@@ -63,7 +63,8 @@ impl Reading {
     }
 }
 
-pub(crate) fn classify(dialect: &Dialect, endpoint: &Endpoint, reply: Reply, now: SystemTime) -> Reading {
+pub(crate) fn classify(course: &Course<'_>, reply: Reply, now: SystemTime) -> Reading {
+    let Course { dialect, endpoint, .. } = *course;
     let Reply { status, headers, body, oversize } = reply;
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let flag = |name: Option<&str>| match text(name?)?.trim() {
@@ -87,7 +88,7 @@ pub(crate) fn classify(dialect: &Dialect, endpoint: &Endpoint, reply: Reply, now
         return Reading { verdict, doubt: true, answer: Some(answer), retry_after: None, source };
     }
 
-    let (verdict, doubt) = failure(dialect, endpoint, &answer);
+    let (verdict, doubt) = failure(course, &answer);
     let verdict = match (verdict, flag(dialect.should_retry_header)) {
         // A stored failure would only be replayed again.
         (Verdict::Retry(Cause::Unavailable), _) if replayed => Verdict::Stop(Stop::Rejected),
@@ -101,7 +102,8 @@ pub(crate) fn classify(dialect: &Dialect, endpoint: &Endpoint, reply: Reply, now
 }
 
 /// The verdict on an answer other than 2xx, and whether it leaves doubt.
-fn failure(dialect: &Dialect, endpoint: &Endpoint, answer: &Answer) -> (Verdict, bool) {
+fn failure(course: &Course<'_>, answer: &Answer) -> (Verdict, bool) {
+    let Course { dialect, endpoint, operation, .. } = *course;
     let (status, code) = (answer.status, answer.code());
     if status == StatusCode::TOO_MANY_REQUESTS {
         return (Verdict::Retry(Cause::Throttled), false);
@@ -112,16 +114,18 @@ fn failure(dialect: &Dialect, endpoint: &Endpoint, answer: &Answer) -> (Verdict,
     if !status.is_client_error() {
         return (Verdict::Stop(Stop::Rejected), true);
     }
-    // Without a key, a bare 409 or 422 cannot be about one.
-    let about_key = |when: Option<When>| when.filter(|when| endpoint.takes_key() || when.names_a_code());
+    // A bare 409 or 422 cannot be about a key that is absent, nor a bare 422 about one that is brand new.
+    let (keyed, brand_new) = (endpoint.takes_key(), operation.history().is_first_use());
+    let guard = endpoint.guard.map(|guard| guard.answer);
     let meanings = [
-        (endpoint.guard.map(|guard| guard.answer), Verdict::Done(Success::AlreadyExists), true),
-        (about_key(dialect.in_progress), Verdict::Retry(Cause::InProgress), true),
-        (about_key(dialect.key_reused), Verdict::Stop(Stop::KeyReused), true),
-        (dialect.confirmation_required, Verdict::Stop(Stop::ConfirmationRequired), false),
+        (guard.as_slice(), true, Verdict::Done(Success::AlreadyExists), true),
+        (dialect.in_progress.all(), keyed, Verdict::Retry(Cause::InProgress), true),
+        (dialect.key_reused.all(), keyed && !brand_new, Verdict::Stop(Stop::KeyReused), true),
+        (dialect.confirmation_required.all(), true, Verdict::Stop(Stop::ConfirmationRequired), false),
     ];
-    let matching = meanings.into_iter().filter_map(|(when, verdict, doubt)| {
-        when.filter(|when| when.matches(status, code)).map(|when| (when, verdict, doubt))
+    let matching = meanings.into_iter().flat_map(|(answers, status_suffices, verdict, doubt)| {
+        let fits = move |when: &&When| when.matches(status, code) && (status_suffices || when.names_a_code());
+        answers.iter().filter(fits).map(move |when| (when, verdict, doubt))
     });
     // A rule that names the code outranks one that names only the status.
     if let Some((_, verdict, doubt)) = matching.min_by_key(|(when, ..)| !when.names_a_code()) {

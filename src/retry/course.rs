@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Reading, RetryPolicy};
 use crate::dialect::Protection;
+use crate::key::History;
 use crate::operation::{Scope, body};
 use crate::problem::Details;
 use crate::{Cause, Dialect, Effect, Endpoint, Error, NextStep, Operation, Problem};
@@ -60,7 +61,7 @@ impl Course<'_> {
     pub fn begin_attempt(&self, scope: Scope, now: SystemTime) -> Result<(), Stop> {
         let mut history = self.operation.history();
         let mut progress = self.operation.progress();
-        self.check_repeat(history.doubt_since(), progress.scope != scope, now)?;
+        self.check_repeat(&history, progress.scope != scope, now)?;
         history.open_attempt(now);
         history.last_scope = Some((self.dialect.name, scope));
         progress.scope = scope;
@@ -76,20 +77,17 @@ impl Course<'_> {
 
     /// Whether another attempt at time `at`, in the same scope, would be safe.
     pub fn may_repeat(&self, at: SystemTime) -> Result<(), Stop> {
-        self.check_repeat(self.operation.history().doubt_since(), false, at)
+        self.check_repeat(&self.operation.history(), false, at)
     }
 
-    fn check_repeat(
-        &self,
-        doubt_since: Option<SystemTime>,
-        other_scope: bool,
-        at: SystemTime,
-    ) -> Result<(), Stop> {
-        let Some(since) = doubt_since else { return Ok(()) };
+    fn check_repeat(&self, history: &History, other_scope: bool, at: SystemTime) -> Result<(), Stop> {
+        // A key with an unknown history may have been sent by the time we were given it.
+        let given_at = history.unknown.then(|| self.operation.frozen_at());
+        let Some(since) = history.doubt_since().into_iter().chain(given_at).min() else { return Ok(()) };
         if self.endpoint.protection == Protection::Repeatable {
             return Ok(());
         }
-        let retention = self.endpoint.retention.unwrap_or(self.dialect.retention);
+        let retention = self.dialect.retention_at(self.endpoint);
         let danger = if !self.endpoint.takes_key() || self.operation.key().is_none() {
             Stop::Unrepeatable
         } else if other_scope && self.dialect.keys_per_secret {

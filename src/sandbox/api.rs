@@ -11,6 +11,11 @@ use super::keys::{Claim, Earlier};
 
 /// One provider's rules and objects.
 pub(super) trait Api {
+    /// The secret that a request carries, or an empty string.
+    fn secret<'a>(&self, request: &'a Request) -> &'a str {
+        request.secret()
+    }
+
     /// The key that a POST asks for, if it has one that counts.
     fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem>;
 

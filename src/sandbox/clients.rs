@@ -1,7 +1,8 @@
 //! Clients that point at a sandbox.
 
+use super::generic::{Generic, KeyIn};
 use super::{Provider, Sandbox};
-use crate::{Builder, Client, Dialect, fomopay, omnimessage, unplug};
+use crate::{Builder, Client, Dialect, KeyPlace, fomopay, omnimessage, unplug};
 
 impl Sandbox {
     /// The secret that the clients from this sandbox send.
@@ -33,6 +34,14 @@ impl Sandbox {
     ///
     /// If the builder has an unusable setting.
     pub fn client<C>(&self, builder: Builder<C>, provider: Provider) -> C {
+        if provider == Provider::Generic {
+            // Only the places are taken from the dialect. The rules stay the sandbox's own.
+            let key = match builder.dialect.key_place {
+                KeyPlace::Header(name) | KeyPlace::QuotedHeader(name) => KeyIn::Header(name),
+                KeyPlace::Field(name) => KeyIn::Field(name),
+            };
+            self.world().apis.generic = Generic { secret_header: builder.dialect.auth.0, key };
+        }
         let built = builder.base_url(self.url(provider)).secret(Self::SECRET).build();
         built.unwrap_or_else(|invalid| panic!("{invalid}"))
     }

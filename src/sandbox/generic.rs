@@ -8,13 +8,34 @@ use super::answer::{Answer, Problem};
 use super::api::{Api, Ids, create, in_progress, reused};
 use super::keys::{Claim, DAY, Earlier, Fingerprint, Slot};
 
-#[derive(Default)]
-pub(super) struct Generic;
+pub(super) struct Generic {
+    pub secret_header: &'static str,
+    pub key: KeyIn,
+}
+
+pub(super) enum KeyIn {
+    Header(&'static str),
+    Field(&'static str),
+}
+
+impl Default for Generic {
+    fn default() -> Self {
+        Self { secret_header: "authorization", key: KeyIn::Header("idempotency-key") }
+    }
+}
 
 impl Api for Generic {
+    fn secret<'a>(&self, request: &'a Request) -> &'a str {
+        request.secret_in(self.secret_header)
+    }
+
     fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
-        let Some(key) = &request.key else { return Ok(None) };
-        let slot = Slot::new(request, &[request.secret()], key)?;
+        let key = match self.key {
+            KeyIn::Header(name) => request.header(name).map(str::to_owned),
+            KeyIn::Field(name) => request.json()[name].as_str().map(str::to_owned),
+        };
+        let Some(key) = key else { return Ok(None) };
+        let slot = Slot::new(request, &[self.secret(request)], &key)?;
         let fingerprint = Fingerprint::PathAndBody(request.path.clone(), request.body.clone());
         Ok(Some(Claim { slot, fingerprint, lifetime: DAY }))
     }

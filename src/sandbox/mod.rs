@@ -83,8 +83,8 @@ impl Sandbox {
         self.world().revoked.insert(secret.into());
     }
 
-    /// Moves forward the clock on which keys expire. The delays of a [`Fault`] stay in real time.
-    pub fn advance(&self, by: Duration) {
+    /// Moves forward the clock on which the providers forget keys. Clients and faults stay in real time.
+    pub fn advance_provider_clock(&self, by: Duration) {
         self.world().keys.advance(by);
     }
 

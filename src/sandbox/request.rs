@@ -10,6 +10,7 @@ use serde_json::Value;
 
 /// An API that the sandbox plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Provider {
     /// unPLUG: loyalty members, orders and refunds.
     Unplug,
@@ -18,7 +19,8 @@ pub enum Provider {
     /// FomoPay: rewards and payments.
     FomoPay,
     /// A conventional API. Every POST honours `Idempotency-Key` for 24 hours, with 409 while the first
-    /// request runs and 422 if the key comes back with another request.
+    /// request runs and 422 if the key comes back with another request. It reads the secret and the key
+    /// wherever the dialect of the last [client](super::Sandbox::client) made for it puts them.
     Generic,
 }
 
@@ -83,6 +85,11 @@ impl Request {
             at: Instant::now(),
             headers: head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
         })
+    }
+
+    /// The secret in a header, without any scheme before it, or an empty string if there is none.
+    pub(super) fn secret_in(&self, header: &str) -> &str {
+        self.header(header).and_then(|value| value.rsplit(' ').next()).unwrap_or_default()
     }
 
     /// The bearer secret, or an empty string if there is none.

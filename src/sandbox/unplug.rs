@@ -64,7 +64,7 @@ impl Api for Unplug {
 
     fn repeat(&self, earlier: Earlier<'_>) -> Option<Answer> {
         // unPLUG's statuses and codes are the conventional ones.
-        Generic.repeat(earlier)
+        Generic::default().repeat(earlier)
     }
 
     fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {

@@ -32,7 +32,7 @@ pub(super) struct Apis {
     unplug: Unplug,
     pub omnimessage: OmniMessage,
     pub fomopay: FomoPay,
-    generic: Generic,
+    pub generic: Generic,
 }
 
 impl Apis {
@@ -58,7 +58,7 @@ pub(super) enum Admission {
 impl World {
     /// Checks the secret and the key.
     pub fn admit(&mut self, request: &Request) -> Admission {
-        let secret = request.secret();
+        let secret = self.apis.of(request.provider).secret(request);
         if secret.is_empty() || self.revoked.contains(secret) {
             let problem = Problem::new(StatusCode::UNAUTHORIZED, "The bearer secret is missing or revoked.");
             return Admission::Answer(problem.into());

@@ -59,7 +59,7 @@ pub fn dialect() -> Dialect {
     ];
     let dialect = Dialect::new("unplug")
         .base_url("https://api.unplugdining.com/v1")
-        .env("UNPLUG_KEY", "UNPLUG_API")
+        .env_vars("UNPLUG_KEY", "UNPLUG_API")
         .keys_per_endpoint()
         .details_at("")
         .existing_id_at("/order_id")
@@ -71,9 +71,9 @@ pub fn dialect() -> Dialect {
     endpoints.into_iter().fold(dialect, Dialect::endpoint)
 }
 
-fn late_order(order: &Operation, _: &[u8], delivered: SystemTime) -> Option<&'static str> {
+fn late_order(order: &Operation, _: &[u8]) -> Option<&'static str> {
     let placed_at = body::field(order.body(), "placed_at")
         .and_then(|json| Timestamp::from(serde_json::from_str::<String>(json).ok()?).read().ok());
     let began = placed_at.map_or(order.frozen_at(), |placed_at| placed_at.min(order.frozen_at()));
-    (delivered > began + REDEMPTION_HOLD).then_some(LATE_ORDER)
+    (SystemTime::now() > began + REDEMPTION_HOLD).then_some(LATE_ORDER)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures_util::future::join_all;
 use onceward::sandbox::{Fault, Provider, Sandbox};
-use onceward::{Builder, Credential, Effect, Error, Outcome, omnimessage, unplug};
+use onceward::{Builder, Credential, Effect, Error, IdempotencyKey, Outcome, omnimessage, unplug};
 use serde_json::json;
 
 use crate::support::{Rig, brisk, key_aged, write};
@@ -55,12 +55,15 @@ async fn a_refresh_moves_a_write_in_doubt_only_where_keys_outlive_secrets() {
 }
 
 #[tokio::test]
-async fn a_key_in_use_from_before_a_rotation_is_not_sent_after_it() {
+async fn a_key_that_may_predate_a_rotation_is_not_sent_after_it() {
     let rig = Rig::new([]);
     rig.write().key(key_aged(1.0)).await.unwrap();
     rig.unplug.clone().rotate_secret("next").unwrap();
     assert!(matches!(rig.write().key(key_aged(1.0)).await, Err(Error::WrongScope(_))));
 
+    let derived = || IdempotencyKey::derive("a", ["1"]);
+    assert!(matches!(rig.write().key(derived()).await, Err(Error::WrongScope(_))));
+    rig.write().key(derived().first_use()).await.unwrap();
     rig.write().key(key_aged(0.0)).await.unwrap();
     assert_eq!(rig.sandbox.requests()[1].header("authorization"), Some("Bearer next"));
 }
@@ -106,4 +109,14 @@ async fn a_returned_secret_is_never_shown() {
     assert_eq!(typed.expose()["token"], "hush");
     let shown = format!("{typed:?} {:?} {raw:?} {mistyped} {mistyped:?}", typed.clone().into_value());
     assert!(!shown.contains("hush"), "{shown}");
+}
+
+#[tokio::test]
+async fn an_echo_behind_escapes_or_in_a_header_is_hidden_too() {
+    let echo = Fault::raw(401, r#"{"detail":"bad key hush\/hush\u002Bhush"}"#)
+        .header("request-id", "hush/hush+hush");
+    let rig = Rig::new([echo]);
+    rig.unplug.rotate_secret("hush/hush+hush").unwrap();
+    let message = rig.write().await.unwrap_err().to_string();
+    assert!(message.contains("bad key") && !message.contains("hush"), "{message}");
 }

@@ -38,12 +38,13 @@ async fn a_new_dialect_assumes_nothing() {
 
 #[tokio::test]
 async fn the_key_and_the_secret_go_where_the_dialect_says() {
-    let rig = Rig::new(vec![Fault::raw(200, "{}"); 3]);
+    let rig = Rig::new(std::iter::repeat_n([Fault::lose_answer(), Fault::none()], 3).flatten());
     let dialect = Dialect::generic("any").auth_header("X-Api-Key", "");
     for place in [KeyPlace::Header("X-Once"), KeyPlace::QuotedHeader("X-Once"), KeyPlace::Field("once")] {
         write(&client(&rig, dialect.clone().key_in(place))).key(key(r#"a"b\"#)).await.unwrap();
+        rig.sandbox.advance_provider_clock(Duration::from_hours(25));
     }
-    let sent = rig.sandbox.requests();
+    let sent = rig.sandbox.ledger();
     assert_eq!(
         sent.iter().map(|sent| sent.header("x-once")).collect::<Vec<_>>(),
         [Some(r#"a"b\"#), Some(r#""a\"b\\""#), None]
@@ -95,6 +96,9 @@ async fn the_envelope_is_read_where_the_dialect_says() {
 fn a_dialect_that_could_never_match_is_refused() {
     let cases = [
         (Dialect::new("any").code_at("error.code"), r#"write "/error/code""#),
+        (Dialect::new("any").endpoint(Endpoint::post("/a/:id").keyed()), "not a path like"),
+        (Dialect::new("any").endpoint(Endpoint::post("/a/*").keyed()), "not a path like"),
+        (Dialect::new("any").endpoint(Endpoint::post("/a").retention(Duration::MAX)), "add `.keyed()`"),
         (Dialect::new("any").replay_header("a b"), "not a header name"),
         (Dialect::new("any").key_in(KeyPlace::Header("")), "not a header name"),
     ];
@@ -102,4 +106,21 @@ fn a_dialect_that_could_never_match_is_refused() {
         let built = Client::builder(dialect).base_url("http://127.0.0.1:1").secret("s").build();
         assert!(built.unwrap_err().to_string().contains(cause), "{cause}");
     }
+}
+
+#[tokio::test]
+async fn a_bare_422_cannot_mean_that_a_brand_new_key_was_reused() {
+    let rig = Rig::new([Fault::status(422), Fault::lose_request(), Fault::status(422)]);
+    let client = client(&rig, Dialect::generic("any"));
+    let error = write(&client).await.unwrap_err();
+    assert_eq!((error.name(), error.effect()), ("rejected", Effect::NotApplied));
+    assert_eq!(write(&client).await.unwrap_err().name(), "key_reused");
+}
+
+#[tokio::test]
+async fn stated_meanings_add_up_and_replace_the_convention() {
+    let rig = Rig::new(["a", "b", "c"].map(|code| Fault::problem(409, code)));
+    let dialect = Dialect::generic("any").in_progress(When::code("a")).in_progress(When::code("b"));
+    let error = write(&client(&rig, dialect)).await.unwrap_err();
+    assert_eq!((error.name(), error.attempts()), ("rejected", 3));
 }

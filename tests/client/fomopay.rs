@@ -72,6 +72,7 @@ async fn a_key_in_the_body_is_the_callers_key() {
     let refused = [
         rig.fomopay.post("/rewards", &body).key(key("other")),
         rig.fomopay.post("/rewards", &json!({ "idempotency_key": 7 })),
+        rig.fomopay.post("/payments", &json!({ "idempotencyKey": "k" })),
         rig.fomopay.post("/rewards", &json!({ "idempotency_key": "a b" })),
         rig.fomopay.post("/rewards", &json!({ "metadata": { "idempotency_key": "nested" } })),
     ];

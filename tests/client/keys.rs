@@ -75,7 +75,9 @@ async fn a_refusal_is_not_applied_only_if_the_whole_history_is_known() {
 async fn a_key_remembers_doubt_from_one_call_to_the_next() {
     let (rig, key) = (Rig::new([Fault::lose_answer(), Fault::status(402)]), IdempotencyKey::generate());
     rig.write().key(&key).retry(brisk().attempts(1)).await.unwrap_err();
-    assert_eq!(rig.write().key(&key).await.unwrap_err().effect(), Effect::Unknown);
+    assert_eq!(rig.write().key(key.first_use()).await.unwrap_err().effect(), Effect::Unknown);
+    let redated = key_aged(30.0).in_use_since(SystemTime::now()).unwrap();
+    assert!(matches!(rig.write().key(redated).await, Err(Error::KeyExpired(_))));
 }
 
 #[tokio::test]
@@ -115,6 +117,10 @@ fn times_are_read_as_rows_hold_them() {
         "2026-01-04t12:00:00.123z\n".into(),
         "2026-01-04 12:00:00".into(),
         "2026-01-04 06:00:00-06".into(),
+        "2026-01-04 13:00:00.0 +01:00:00".into(),
+        "2026-01-04 13:00:00 +01:00".into(),
+        in_chrono.to_string().into(),
+        "1767528000".into(),
         "2026-01-04T17:30:00+05:30".into(),
         #[cfg(feature = "time")]
         time::OffsetDateTime::from(noon).into(),
@@ -137,7 +143,8 @@ fn a_time_that_would_hide_a_keys_age_is_refused() {
         ((UNIX_EPOCH + Duration::from_secs(1 << 60)).into(), "9999"),
     ];
     for (since, cause) in cases {
-        assert!(IdempotencyKey::stored("k", since).unwrap_err().to_string().contains(cause), "{cause}");
+        let error = Error::from(IdempotencyKey::stored("k", since).unwrap_err());
+        assert!(error.to_string().contains(cause) && error.effect() == Effect::Unknown, "{error}");
     }
     IdempotencyKey::stored("k", soon).unwrap();
 }

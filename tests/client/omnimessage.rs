@@ -2,7 +2,7 @@
 
 use onceward::omnimessage::{BatchItem, ItemStatus, Message};
 use onceward::sandbox::Fault;
-use onceward::{Error, Invalid};
+use onceward::{Effect, Error, NextStep};
 use serde_json::{Value, json};
 
 use crate::support::{Rig, key, key_aged};
@@ -41,7 +41,7 @@ async fn the_follow_up_is_as_old_as_the_first_batch() {
 }
 
 /// The recipients of the follow-up to three messages that got this answer.
-async fn resent(answer: Value) -> Result<Vec<Value>, Invalid> {
+async fn resent(answer: Value) -> Result<Vec<Value>, Error> {
     let rig = Rig::new([Fault::raw(207, answer.to_string())]);
     let first = rig.omni.messages().send_batch(&messages()).await.unwrap();
     let Some(call) = rig.omni.messages().resend_rejected(&first)? else { return Ok(Vec::new()) };
@@ -62,7 +62,8 @@ async fn an_item_is_resent_only_if_it_is_marked_and_mapped_beyond_doubt() {
             indexes.as_array().unwrap().iter().map(|index| item(index.clone(), "rejected")).collect();
         assert!(resent(json!({ "results": results })).await.is_err(), "{indexes}");
     }
-    assert!(resent(json!({ "another": "shape" })).await.is_err());
+    let error = resent(json!({ "another": "shape" })).await.unwrap_err();
+    assert_eq!((error.effect(), error.next_step()), (Effect::Applied, NextStep::Reconcile));
 }
 
 #[tokio::test]

@@ -57,7 +57,8 @@ async fn a_copy_delivered_twice_runs_once() {
         assert_eq!(rig.unplug.resume(&through_a_queue(&operation)).await.unwrap().key(), operation.key());
     }
     assert_eq!(rig.counts(), (2, 1));
-    assert!(matches!(rig.unplug.resume(&operation).key(key("other")).await, Err(Error::Invalid(_))));
+    let rekeyed = rig.unplug.resume(&operation).key(key("other")).await.unwrap_err();
+    assert_eq!((rekeyed.name(), rekeyed.effect()), ("invalid", Effect::Unknown));
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ fn a_path_that_could_go_astray_is_refused() {
         "//127.0.0.1/a",
         "http://127.0.0.1/a",
     ];
-    let paths = raw.into_iter().chain(["/a#b", "/a/{id}", "/v1/orders", &long]).map(Path::from);
+    let paths = raw.into_iter().chain(["/a#b", "/a/{id}", "/v1/orders", "/v2/Orders", &long]).map(Path::from);
     let params = ["", ".", ".."].map(|id| Path::new("/a/{id}").param(id));
     for path in paths.chain(params).chain([Path::new("/a").param(1)]) {
         let frozen = rig.unplug.post(path.clone(), &json!({})).freeze();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{
-    Builder, Call, Cause, GuardedOutcome, IdempotencyKey, RetryPolicy, Step, fomopay, omnimessage, unplug,
+    Builder, Call, GuardedOutcome, IdempotencyKey, RetryPolicy, Step, fomopay, omnimessage, unplug,
 };
 use serde_json::json;
 
@@ -64,9 +64,10 @@ pub type Waits = Arc<Mutex<Vec<Duration>>>;
 pub fn recording_waits<C>(builder: Builder<C>) -> (Builder<C>, Waits) {
     let waits = Waits::default();
     let record = waits.clone();
-    let builder = builder.observe(move |event| match event.step {
-        Step::Wait { duration, cause, .. } if cause != Cause::Held => record.lock().unwrap().push(duration),
-        _ => {}
+    let builder = builder.observe(move |event| {
+        if let Step::Wait { duration, .. } = event.step {
+            record.lock().unwrap().push(duration);
+        }
     });
     (builder, waits)
 }

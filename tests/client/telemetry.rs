@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use onceward::Step;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::unplug::{self, PointsAdjustment};
-use onceward::{Cause, Step};
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::support::{Rig, brisk, in_process_with, key};
@@ -21,7 +21,7 @@ async fn the_observer_sees_each_attempt_wait_and_outcome() {
             Step::Attempt { number, status, .. } => {
                 format!("{number}:{}", status.map_or(0, |status| status.as_u16()))
             }
-            Step::Wait { cause: Cause::Held, .. } => return,
+            Step::Held { .. } => return,
             Step::Wait { cause, .. } => cause.name().to_owned(),
             Step::Finished { outcome, error, .. } => format!("{outcome}:{}", error.is_some()),
             _ => unreachable!(),

@@ -20,7 +20,7 @@ async fn an_order_is_credited_once_under_any_key_at_any_age() {
         matches!(create().key(key("aged")).await, Ok(OrderOutcome::Replayed(order)) if order.id == "ord_1")
     );
 
-    rig.sandbox.advance(Duration::from_hours(90));
+    rig.sandbox.advance_provider_clock(Duration::from_hours(90));
     for outcome in [create().key(key_aged(90.0)).await.unwrap(), create().await.unwrap()] {
         assert!(matches!(outcome, OrderOutcome::AlreadyExists(_)));
         assert_eq!((outcome.order_id(), outcome.status().as_u16(), outcome.attempts()), ("ord_1", 409, 1));
@@ -33,6 +33,8 @@ async fn an_order_is_credited_once_under_any_key_at_any_age() {
 async fn the_order_guard_counts_only_where_it_exists() {
     let rig = Rig::new([Fault::problem(409, "order_already_exists")]);
     assert!(matches!(rig.unplug.orders().refund("o", &json!({})).await, Err(Error::Rejected(_))));
+    let misshapen = rig.unplug.orders().create(&NewOrder::new("A")).returning::<onceward::Outcome>();
+    assert!(misshapen.await.unwrap_err().to_string().contains("GuardedOutcome"));
     let unguarded = rig.unplug.post("/orders", &json!({ "external_order_id": null })).key(key_aged(90.0));
     assert!(matches!(unguarded.await, Err(Error::KeyExpired(_))));
 }

@@ -64,6 +64,9 @@ async fn a_retry_that_would_outlive_the_key_is_not_advised() {
     let error = Rig::new([Fault::lose_answer(), throttle("90000")]).write().await.unwrap_err();
     assert!(matches!(error, Error::Exhausted(_)));
     assert_eq!(error.next_step(), NextStep::Reconcile);
+
+    let perhaps_sent = Rig::new([throttle("90000")]).write().key(crate::support::key("k")).await.unwrap_err();
+    assert_eq!(perhaps_sent.next_step(), NextStep::Reconcile);
 }
 
 #[tokio::test]

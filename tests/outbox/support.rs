@@ -90,7 +90,7 @@ impl<DB: TestStore> Rig<DB> {
     /// Moves every stored time into the past, and the sandbox's clock on.
     pub async fn let_hours_pass(&self, hours: u64) {
         let ms = hours * 3_600_000;
-        self.sandbox.advance(Duration::from_hours(hours));
+        self.sandbox.advance_provider_clock(Duration::from_hours(hours));
         self.sql(&format!(
             "UPDATE onceward_deliveries SET due_at = due_at - {ms}, claimed_at = claimed_at - {ms}, doubt_since = doubt_since - {ms};
             UPDATE onceward_requests SET frozen_at = frozen_at - {ms}, enqueued_at = enqueued_at - {ms}"
