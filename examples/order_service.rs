@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use onceward::IdempotencyKey;
-use onceward::outbox::{self, Queue, SqliteOutbox};
+use onceward::outbox::{self, Queue, SqliteOutbox, Worker};
 use onceward::sandbox::Sandbox;
 use onceward::unplug::{self, NewOrder, OrderOutcome};
 use serde::Deserialize;
@@ -42,7 +42,7 @@ async fn main() -> Result<(), Failure> {
     println!("Taking orders at http://{}/orders", listener.local_addr()?);
 
     let stop = || async { drop(tokio::signal::ctrl_c().await) };
-    let worker = tokio::spawn(app.queue.worker().run_until(stop()));
+    let worker = tokio::spawn(app.worker().run_until(stop()));
     axum::serve(listener, app.router()).with_graceful_shutdown(stop()).await?;
     Ok(worker.await??)
 }
@@ -54,15 +54,19 @@ impl App {
             key TEXT NOT NULL UNIQUE, placed_at INTEGER NOT NULL DEFAULT (unixepoch()), unplug_id TEXT)";
         sqlx::query(table).execute(outbox.pool()).await?;
 
-        let queue = outbox.queue("main-brand", &unplug)?.on_done(|database, entry| {
+        Ok(Self { queue: outbox.queue("main-brand", &unplug)?, outbox, unplug })
+    }
+
+    /// Saves unPLUG's id on the order's row, in the transaction that marks its entry done.
+    fn worker(&self) -> Worker<Sqlite> {
+        self.queue.worker().on_done(|database, entry| {
             Box::pin(async move {
                 let outcome: OrderOutcome = entry.outcome()?;
                 let save = sqlx::query("UPDATE orders SET unplug_id = ? WHERE key = ?");
                 save.bind(outcome.order_id()).bind(entry.key()).execute(database).await?;
                 Ok(())
             })
-        });
-        Ok(Self { outbox, unplug, queue })
+        })
     }
 
     fn router(self) -> Router {
@@ -116,7 +120,7 @@ async fn an_order_posted_twice_is_credited_once() -> Result<(), Failure> {
     assert_eq!(take_order(State(app.clone()), order(1840)).await, StatusCode::ACCEPTED);
     assert_eq!(take_order(State(app.clone()), order(1840)).await, StatusCode::ACCEPTED);
     assert_eq!(take_order(State(app.clone()), order(1)).await, StatusCode::CONFLICT);
-    app.queue.worker().drain().await?;
+    app.worker().drain().await?;
 
     assert_eq!(show_order(State(app), Path("A-1".into())).await.unwrap()["unplug_id"], "ord_1");
     assert_eq!(sandbox.ledger().len(), 1);

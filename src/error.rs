@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::{IdempotencyKey, Operation, Problem};
 
+/// An error from your own code.
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a call did not succeed.
 ///
 /// Branch on [`next_step`](Self::next_step), and match the variants that you treat specially.

@@ -110,6 +110,16 @@ async fn recorded<DB: Store>(queue: &Queue<DB>, client: &Client, id: EntryId) ->
             report.error = Some("needs_review");
             report
         }
+        Err(cancelled @ Error::Cancelled(_)) => {
+            let mut report = Report::invalid(cancelled);
+            let in_doubt = entry.in_doubt_since().is_some();
+            (report.error, report.effect) = if in_doubt {
+                (Some("needs_review"), Some("unknown"))
+            } else {
+                (Some("rejected"), report.effect)
+            };
+            report
+        }
         Err(pruned @ Error::Pruned(_)) => Report::done_earlier(pruned),
         Err(error) => return Err(error),
     };

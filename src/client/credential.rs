@@ -9,6 +9,7 @@ use http::HeaderValue;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
+use crate::error::BoxError;
 use crate::key::{History, lock};
 use crate::operation::Scope;
 use crate::problem::Source;
@@ -16,7 +17,6 @@ use crate::{Dialect, Invalid};
 
 const LONGEST: usize = 16 * 1024;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Refresh =
     Arc<dyn Fn() -> Pin<Box<dyn Future<Output = Result<SecretString, BoxError>> + Send>> + Send + Sync>;
 

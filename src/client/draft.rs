@@ -99,7 +99,14 @@ fn route<'a>(
         }
     }
     let (given, _) = split_query(&path);
-    Ok((endpoint, if spelt == given { path } else { format!("{spelt}{}", &path[given.len()..]) }))
+    Ok((
+        endpoint,
+        if spelt == given {
+            path
+        } else {
+            Path::new(format!("{spelt}{}", &path[given.len()..])).checked()?
+        },
+    ))
 }
 
 fn key_in_body(dialect: &Dialect, json: &[u8]) -> Result<Option<IdempotencyKey>, Invalid> {

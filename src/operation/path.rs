@@ -63,10 +63,16 @@ impl Path {
         if let Some(cause) = fault(path) {
             return Err(Invalid::Path(cause.into()));
         }
-        Ok(match utf8_percent_encode(path, ILLEGAL).into() {
+        let sent = match utf8_percent_encode(path, ILLEGAL).into() {
             Cow::Borrowed(_) if given.starts_with('/') && path.len() == given.len() => given,
             encoded => format!("/{}", encoded.trim_start_matches('/')),
-        })
+        };
+        // As it is sent and stored, so that whatever is accepted can be opened again.
+        if sent.len() > LONGEST {
+            Err(Invalid::Path("it is longer than 8 KiB, once encoded".into()))
+        } else {
+            Ok(sent)
+        }
     }
 }
 
@@ -89,8 +95,6 @@ fn fault(path: &str) -> Option<&'static str> {
     let (segments, _) = split_query(path);
     if path.is_empty() {
         Some("it is empty")
-    } else if path.len() > LONGEST {
-        Some("it is longer than 8 KiB")
     } else if path.bytes().any(|byte| byte.is_ascii_control() || matches!(byte, b'\\' | b'#')) {
         Some(
             "it holds a control character, `\\` or `#`; pass outside text through `Path::param` or `Path::query`",

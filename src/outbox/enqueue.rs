@@ -1,5 +1,6 @@
 //! Puts writes into the outbox, inside the caller's transaction.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,36 +9,37 @@ use std::time::UNIX_EPOCH;
 use sqlx::{Connection, Transaction};
 use uuid::Uuid;
 
-use super::store::{Cell, Columns, millis, query_batch};
+use super::store::{Cell, Columns, millis, query, query_batch};
 use super::{EntryId, Error, Queue, Store};
 use crate::operation::path::split_query;
-use crate::operation::{body, digest};
+use crate::operation::{Scope, body, digest};
 use crate::{Call, FromAnswer, GuardedOutcome, Invalid, Operation};
 
-/// What the outbox takes: a [`Call`] that has not been awaited, or an [`Operation`].
-pub trait IntoOperation {
+/// What the outbox takes: a [`Call`] that has not been awaited, or an [`Operation`]. This trait is sealed.
+pub trait IntoOperation: Freeze {
     /// What it returns when it succeeds.
     type Outcome: FromAnswer;
+}
 
-    /// Freezes it.
-    ///
-    /// # Errors
-    ///
-    /// If it can never be sent.
+pub trait Freeze {
     fn into_operation(self) -> Result<Operation, Invalid>;
 }
 
 impl<O: FromAnswer> IntoOperation for Call<O> {
     type Outcome = O;
+}
 
+impl<O> Freeze for Call<O> {
     fn into_operation(self) -> Result<Operation, Invalid> {
         self.freeze()
     }
 }
 
-impl<T: std::borrow::Borrow<Operation>> IntoOperation for T {
+impl<T: Borrow<Operation>> IntoOperation for T {
     type Outcome = GuardedOutcome;
+}
 
+impl<T: Borrow<Operation>> Freeze for T {
     fn into_operation(self) -> Result<Operation, Invalid> {
         Ok(self.borrow().clone())
     }
@@ -196,20 +198,53 @@ impl<DB: Store> Queue<DB> {
 
         let mut tickets = Vec::with_capacity(writes.len());
         for Admitted { operation, slot, digest } in writes {
-            // Missing only if it was purged between the two statements.
+            // Missing only if it was forgotten between the two statements.
             let (row, is_new) = entries.get_mut(&Some(&slot[..])).ok_or(sqlx::Error::RowNotFound)?;
             let id = EntryId(row.number(1)?);
             if ![row.blob(2)?, row.blob(3)?].contains(&Some(digest)) {
                 let key = operation.key().map(ToString::to_string).unwrap_or_default();
                 return Err(Error::Conflict { key, existing: id });
             }
+            if !*is_new {
+                self.merge_doubt(connection, id, operation).await?;
+            }
             tickets.push(Ticket { id, is_new: std::mem::take(is_new), outcome: PhantomData });
         }
         Ok(tickets)
     }
 
+    /// Tells an entry that its write may also have been sent outside the outbox, unless it knew.
+    pub(super) async fn merge_doubt(
+        &self,
+        connection: &mut DB::Connection,
+        id: EntryId,
+        operation: &Operation,
+    ) -> Result<(), sqlx::Error> {
+        let Some(age) = doubt_age(operation) else { return Ok(()) };
+        let (since, scope) = (format!("{} - $2", DB::NOW), operation.progress().scope.0.cast_signed());
+        let cells = [id.0, age, scope].map(Cell::from);
+        // The minute keeps one doubt, measured twice, from reopening what a review has settled.
+        let is_news = format!(
+            "UPDATE onceward_requests SET prior_doubt = {since}, prior_scope = $3
+            WHERE id = $1 AND coalesce(prior_doubt > {since} + 60000, true)
+                AND (SELECT state FROM onceward_deliveries WHERE id = $1) <> 'done' RETURNING id"
+        );
+        if query::<DB>(connection, is_news, &cells).await?.is_empty() {
+            return Ok(());
+        }
+        let merge = format!(
+            "UPDATE onceward_deliveries SET doubt_since = CASE WHEN doubt_since < {since} THEN doubt_since ELSE {since} END,
+                scope = CASE WHEN scope = $3 OR coalesce(doubt_since, claimed_at) IS NULL THEN $3 ELSE {former} END,
+                fence = CASE WHEN claimed_at IS NULL THEN fence + 1 ELSE fence END,
+                state = CASE WHEN state = 'rejected' AND pruned = 0 THEN 'review' ELSE state END
+            WHERE id = $1",
+            former = Scope::FORMER.0
+        );
+        query::<DB>(connection, merge, &cells).await.map(drop)
+    }
+
     fn cells<'a>(&'a self, Admitted { operation, slot, digest }: &'a Admitted) -> [Cell<'a>; 13] {
-        let doubt_since = operation.history().doubt_since();
+        let doubt_age = doubt_age(operation);
         [
             self.id.into(),
             slot[..].into(),
@@ -223,7 +258,12 @@ impl<DB: Store> Queue<DB> {
             operation.body().into(),
             operation.frozen_at().duration_since(UNIX_EPOCH).unwrap_or_default().into(),
             operation.progress().scope.0.cast_signed().into(),
-            Cell::Int(doubt_since.map(|since| millis(since.elapsed().unwrap_or_default()))),
+            Cell::Int(doubt_age),
         ]
     }
+}
+
+/// For how many milliseconds a write has been in doubt. An age, since the database's clock is not ours.
+fn doubt_age(operation: &Operation) -> Option<i64> {
+    operation.history().doubt_since().map(|since| millis(since.elapsed().unwrap_or_default()))
 }

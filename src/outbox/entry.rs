@@ -15,9 +15,24 @@ use crate::response::{Receipt, Success};
 use crate::retry::{Reading, Stop, Verdict};
 use crate::{Cause, Client, FromAnswer, IdempotencyKey, Operation};
 
+/// The flag on an entry that ran, but whose `on_done` hook failed. Its [note](Entry::note) says why.
+pub const HOOK_FAILED: &str = "hook_failed";
+
 /// An entry's number, which is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntryId(pub i64);
+pub struct EntryId(pub(super) i64);
+
+impl From<i64> for EntryId {
+    fn from(number: i64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<EntryId> for i64 {
+    fn from(id: EntryId) -> Self {
+        id.0
+    }
+}
 
 impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -32,7 +47,7 @@ pub enum State {
     Pending,
     /// It ran, once. See whether it has a [flag](Entry::flag).
     Done,
-    /// It was refused and did not run, or was given up in a review.
+    /// It did not run: it was refused or cancelled.
     Rejected,
     /// It may have run, and is not resent until someone finds out.
     Review,
@@ -92,6 +107,7 @@ pub struct Entry {
     pub(super) operation: Operation,
     pub(super) pruned: bool,
     pub(super) flag: Option<String>,
+    pub(super) note: Option<String>,
     /// The last attempt's verdict and answer.
     pub(super) verdict: Option<Verdict>,
     pub(super) answer: Option<Answer>,
@@ -122,9 +138,19 @@ impl Entry {
         self.operation.key()
     }
 
-    /// Why a person should look at an entry that is done, such as [`crate::fomopay::NOT_CONFIRMED`].
+    /// Why a person should look at an entry that ran, such as [`crate::fomopay::NOT_CONFIRMED`].
     pub fn flag(&self) -> Option<&str> {
         self.flag.as_deref()
+    }
+
+    /// What an operator last did to it, or why its hook last failed.
+    pub fn note(&self) -> Option<&str> {
+        self.note.as_deref()
+    }
+
+    /// When the first attempt that may have run began: where a review should start looking.
+    pub fn in_doubt_since(&self) -> Option<SystemTime> {
+        self.operation.history().doubt_since().filter(|_| self.receipt().is_none())
     }
 
     /// When it was enqueued, on the database's clock.
@@ -141,12 +167,14 @@ impl Entry {
     ///
     /// # Errors
     ///
-    /// [`Error::Rejected`] or [`Error::NeedsReview`] with the reason, [`Error::WrongState`] while it is
+    /// [`Error::Rejected`] or [`Error::NeedsReview`] with the reason, [`Error::Cancelled`],
+    /// [`Error::WrongState`] while it is
     /// pending, and [`Error::Pruned`] or [`Error::Unreadable`] if it is done but has no answer of this type.
     pub fn outcome<O: FromAnswer>(&self) -> Result<O, Error> {
         match (self.state, self.error(), self.receipt()) {
             (State::Rejected, Some(error), _) => Err(Error::Rejected(error)),
             (State::Review, Some(error), _) => Err(Error::NeedsReview(error)),
+            (State::Rejected | State::Review, None, _) => Err(Error::Cancelled(self.id)),
             (State::Done, ..) if self.pruned => Err(Error::Pruned(self.id)),
             (State::Done, _, Some(receipt)) => O::from_receipt(receipt).map_err(Error::Unreadable),
             (state, ..) => Err(Error::WrongState(self.id, state)),
@@ -193,7 +221,7 @@ impl Entry {
             if holding_claim { "d.doubt_since" } else { "coalesce(d.doubt_since, d.claimed_at)" };
         format!(
             "SELECT d.id, d.state, d.pruned, d.due_at, d.fence, d.attempts, {now} - {doubt_since}, d.scope, d.result,
-                d.flag, d.status, d.request_id, d.answer, r.method, r.path, r.key, r.body, r.frozen_at, r.enqueued_at
+                d.flag, d.status, d.request_id, d.answer, r.method, r.path, r.key, r.body, r.frozen_at, r.enqueued_at, d.note
             FROM onceward_deliveries d JOIN onceward_requests r ON r.id = d.id",
             now = DB::NOW
         )
@@ -237,6 +265,7 @@ impl Entry {
             operation,
             pruned: row.number(2)? != 0,
             flag: row.text(9)?.map(str::to_owned),
+            note: row.text(19)?.map(str::to_owned),
             verdict: RESULTS.iter().find(|(name, _)| Some(*name) == result).map(|(_, verdict)| *verdict),
             answer,
             due_at: row.number(3)?,

@@ -25,6 +25,9 @@ pub enum Error {
     /// The write may have run, and will not be resent until the review is resolved.
     #[error("the entry needs review: {0}")]
     NeedsReview(crate::Error),
+    /// The entry was cancelled. Its state says whether it may have run first.
+    #[error("entry {0} was cancelled")]
+    Cancelled(EntryId),
     /// The write is done, but its answer is not of the type asked for.
     #[error("the entry is done, but {0}")]
     Unreadable(crate::Error),
@@ -40,12 +43,12 @@ pub enum Error {
     /// The entry's state does not allow this, or has changed since it was read.
     #[error("entry {0} is {1}, or has changed since it was read; read it again")]
     WrongState(EntryId, State),
-    /// The provider may have stored its refusal under the key.
-    #[error("entry {0} cannot be requeued, as the provider may replay its refusal; use a new key")]
+    /// The write did not run, but the provider may have stored its refusal under the key.
+    #[error("entry {0} did not run, but the provider may hold its key; enqueue the new body under a new key")]
     KeySpent(EntryId),
     /// Your `on_done` hook or review check failed.
     #[error("your callback failed: {0}")]
-    Callback(Box<dyn std::error::Error + Send + Sync>),
+    Callback(crate::error::BoxError),
     /// The tables were made by a later release.
     #[error("the outbox's tables are in format {0}, which this release does not know; upgrade onceward")]
     NewerFormat(i64),

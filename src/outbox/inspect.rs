@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::store::{Cell, Columns, duration};
-use super::{Entry, EntryId, Error, IntoOperation, Queue, State, Store, Ticket};
+use super::store::{Cell, Columns, duration, query};
+use super::{Entry, EntryId, Error, IntoOperation, Outbox, Queue, State, Store, Ticket};
 use crate::FromAnswer;
+
+/// The most time between two looks at an entry that someone waits for.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Which entries to [list](Queue::list). A [`State`] converts into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +17,7 @@ use crate::FromAnswer;
 pub enum Filter {
     /// Those in a state.
     State(State),
-    /// Those that are done, but have a [flag](Entry::flag).
+    /// Those that ran, but have a [flag](Entry::flag).
     Flagged,
 }
 
@@ -32,7 +35,7 @@ pub struct Summary {
     pub pending: u64,
     /// Entries that ran, flagged and pruned ones included.
     pub done: u64,
-    /// Entries that are done and have a flag.
+    /// Entries that have a flag.
     pub flagged: u64,
     /// Entries that were refused.
     pub rejected: u64,
@@ -42,6 +45,45 @@ pub struct Summary {
     pub oldest_pending: Option<Duration>,
     /// For how long the provider has refused the secret, if delivery is paused.
     pub paused: Option<Duration>,
+}
+
+/// What tells a queue from the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueName {
+    /// The dialect's name.
+    pub provider: String,
+    /// The account's name.
+    pub account: String,
+    /// The member, for a queue whose client acts for one.
+    pub member: Option<String>,
+}
+
+impl<DB: Store> Outbox<DB> {
+    /// The queues that have pending entries, and so need a worker.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn pending_queues(&self) -> Result<Vec<QueueName>, Error> {
+        // Hops from queue to queue in the index, in place of reading every entry.
+        let sql = "WITH RECURSIVE queues (id) AS (
+                SELECT min(queue) FROM onceward_deliveries UNION ALL
+                SELECT (SELECT min(queue) FROM onceward_deliveries WHERE queue > queues.id) FROM queues WHERE id IS NOT NULL)
+            SELECT r.provider, r.account, r.member FROM queues JOIN onceward_requests r ON r.id = (
+                SELECT id FROM onceward_deliveries WHERE queue = queues.id AND state = 'pending' AND pruned = 0
+                ORDER BY due_at LIMIT 1)";
+        let rows = query::<DB>(&mut *self.pool.acquire().await?, sql.into(), &[]).await?;
+        let name = |row: &DB::Row| {
+            let text = |column| row.text(column).map(|text| text.map(str::to_owned));
+            Ok(QueueName {
+                provider: text(0)?.unwrap_or_default(),
+                account: text(1)?.unwrap_or_default(),
+                member: text(2)?,
+            })
+        };
+        rows.iter().map(name).collect()
+    }
 }
 
 impl<DB: Store> Queue<DB> {
@@ -71,7 +113,7 @@ impl<DB: Store> Queue<DB> {
     ///
     /// # Errors
     ///
-    /// As for [`entry`](Self::entry).
+    /// [`Error::Paused`] if the queue is paused, which leaves the entry pending, and [`Error::NotFound`].
     pub async fn settled(&self, id: EntryId) -> Result<Entry, Error> {
         let mut pause = Duration::from_millis(2);
         loop {
@@ -79,8 +121,13 @@ impl<DB: Store> Queue<DB> {
             if entry.state != State::Pending {
                 return Ok(entry);
             }
+            let paused = "SELECT since FROM onceward_pauses WHERE queue = $1";
+            // Only after a while, since a worker with a new secret may be about to end the pause.
+            if pause == LONGEST_PAUSE && !self.query(paused.into(), &[self.id.into()]).await?.is_empty() {
+                return Err(Error::Paused);
+            }
             sleep(pause).await;
-            pause = pause.mul_f64(1.5).min(Duration::from_millis(500));
+            pause = pause.mul_f64(1.5).min(LONGEST_PAUSE);
         }
     }
 
@@ -88,7 +135,7 @@ impl<DB: Store> Queue<DB> {
     ///
     /// # Errors
     ///
-    /// As for [`Entry::outcome`].
+    /// As for `settled` and [`Entry::outcome`].
     pub async fn outcome<O: FromAnswer>(&self, ticket: &Ticket<O>) -> Result<O, Error> {
         self.settled(ticket.id()).await?.outcome()
     }
@@ -142,21 +189,8 @@ impl<DB: Store> Queue<DB> {
             review: count(3)?,
             flagged: count(4)?,
             oldest_pending: row.int(5)?.map(duration),
-            paused: row.int(6)?.map(duration),
+            paused: row.int(6)?.map(duration).filter(|_| count(0).is_ok_and(|pending| pending > 0)),
         })
-    }
-
-    /// The members of this account that have pending entries. Each has a queue, and needs a worker, of its own.
-    ///
-    /// # Errors
-    ///
-    /// If the database fails.
-    pub async fn members_pending(&self) -> Result<Vec<String>, Error> {
-        let sql = "SELECT DISTINCT r.member FROM onceward_deliveries d JOIN onceward_requests r ON r.id = d.id
-            WHERE d.state = 'pending' AND r.provider = $1 AND r.account = $2 AND r.member IS NOT NULL ORDER BY 1";
-        let rows =
-            self.query(sql.into(), &[self.client.dialect().name.into(), (*self.account).into()]).await?;
-        rows.iter().map(|row| Ok(row.text(0)?.unwrap_or_default().to_owned())).collect()
     }
 
     async fn select(&self, condition: &str, cells: &[Cell<'_>]) -> Result<Vec<Entry>, Error> {

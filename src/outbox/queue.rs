@@ -3,18 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use secrecy::ExposeSecret;
 
 use super::store::{self, Cell};
-use super::{Entry, Outbox, Store, Worker};
+use super::{Outbox, Store, Worker};
 use crate::operation::fingerprint;
 use crate::{Client, Invalid};
-
-pub(super) type HookResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
-pub(super) type Hook<DB> = dyn for<'a> Fn(&'a mut <DB as sqlx::Database>::Connection, &'a Entry) -> BoxFuture<'a, HookResult>
-    + Send
-    + Sync;
 
 /// One account's entries in an [`Outbox`], and the client that delivers them. Clones are cheap.
 ///
@@ -25,7 +19,6 @@ pub struct Queue<DB: Store> {
     pub(super) account: Arc<str>,
     /// A fingerprint of the provider, account and member, which keeps the indexes narrow.
     pub(super) id: i64,
-    pub(super) hook: Option<Arc<Hook<DB>>>,
 }
 
 impl<DB: Store> Queue<DB> {
@@ -42,41 +35,7 @@ impl<DB: Store> Queue<DB> {
         }
         let member = client.keyring.member.as_deref().unwrap_or_default();
         let id = fingerprint(&["queue", client.dialect().name, account, member]).cast_signed();
-        Ok(Self { outbox, client: client.clone(), account: account.into(), id, hook: None })
-    }
-
-    /// Runs `hook` in the transaction that marks an entry done, so that both commit or neither does.
-    ///
-    /// If it fails, the entry stays pending with its answer kept, and the hook alone is tried again. It
-    /// may also run in a transaction that is rolled back, so let it change nothing outside the database.
-    ///
-    /// ```
-    /// # #[cfg(feature = "sqlite")]
-    /// # fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>) {
-    /// use onceward::unplug::OrderOutcome;
-    ///
-    /// let queue = queue.on_done(|database, entry| {
-    ///     Box::pin(async move {
-    ///         let outcome: OrderOutcome = entry.outcome()?;
-    ///         let save = sqlx::query("UPDATE orders SET unplug_id = ? WHERE idempotency_key = ?");
-    ///         save.bind(outcome.order_id()).bind(entry.key()).execute(database).await?;
-    ///         Ok(())
-    ///     })
-    /// });
-    /// # }
-    /// ```
-    #[must_use]
-    pub fn on_done<F>(self, hook: F) -> Self
-    where
-        F: for<'a> Fn(
-                &'a mut DB::Connection,
-                &'a Entry,
-            ) -> BoxFuture<'a, Result<(), Box<dyn std::error::Error + Send + Sync>>>
-            + Send
-            + Sync
-            + 'static,
-    {
-        Self { hook: Some(Arc::new(hook)), ..self }
+        Ok(Self { outbox, client: client.clone(), account: account.into(), id })
     }
 
     /// A worker for this queue. Any number may run at once, in any number of processes.
@@ -92,14 +51,8 @@ impl<DB: Store> Queue<DB> {
 
 impl<DB: Store> Clone for Queue<DB> {
     fn clone(&self) -> Self {
-        let Self { outbox, client, account, id, hook } = self;
-        Self {
-            outbox: outbox.clone(),
-            client: client.clone(),
-            account: account.clone(),
-            id: *id,
-            hook: hook.clone(),
-        }
+        let Self { outbox, client, account, id } = self;
+        Self { outbox: outbox.clone(), client: client.clone(), account: account.clone(), id: *id }
     }
 }
 

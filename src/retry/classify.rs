@@ -8,6 +8,7 @@ use http::{HeaderMap, StatusCode};
 use super::after::retry_after;
 use super::course::{Course, Stop};
 use super::pace::Signal;
+use crate::error::BoxError;
 use crate::operation::body;
 use crate::problem::{Answer, Source};
 use crate::response::Success;
@@ -79,8 +80,7 @@ pub(crate) fn classify(course: &Course<'_>, reply: Reply, now: SystemTime) -> Re
         let flagged =
             || dialect.replay_field.and_then(|field| body::field(&answer.body, field)) == Some("true");
         let (verdict, source) = if oversize {
-            let why: Box<dyn std::error::Error + Send + Sync> =
-                "it is longer than the client's answer limit".into();
+            let why: BoxError = "it is longer than the client's answer limit".into();
             (Verdict::Stop(Stop::Unreadable), Some(why.into()))
         } else {
             (Verdict::Done(if replayed || flagged() { Success::Replayed } else { Success::Created }), None)

@@ -89,7 +89,8 @@ impl Request {
 
     /// The secret in a header, without any scheme before it, or an empty string if there is none.
     pub(super) fn secret_in(&self, header: &str) -> &str {
-        self.header(header).and_then(|value| value.rsplit(' ').next()).unwrap_or_default()
+        let secret = self.header(header).and_then(|value| value.split_whitespace().next_back());
+        secret.filter(|secret| !secret.eq_ignore_ascii_case("bearer")).unwrap_or_default()
     }
 
     /// The bearer secret, or an empty string if there is none.

@@ -78,3 +78,12 @@ fn other_spellings_of_an_endpoint_get_its_rules_and_its_path() {
     assert_eq!(refund.path(), "/orders/Ord_1/refunds?A=b");
     assert_eq!(rig.unplug.post("/Other/", &json!({})).freeze().unwrap().path(), "/Other/");
 }
+
+/// Found by fuzzing: such a path could be stored, but not opened again.
+#[test]
+fn the_limit_counts_a_path_as_it_is_encoded() {
+    let rig = Rig::new([]);
+    let frozen = |brackets| rig.unplug.post("<".repeat(brackets), &json!({})).freeze();
+    assert!(matches!(frozen(2731), Err(Invalid::Path(_))));
+    serde_json::from_value::<onceward::Operation>(json!(frozen(2730).unwrap())).unwrap();
+}

@@ -3,10 +3,10 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use onceward::outbox::{Outbox, State};
+use onceward::outbox::{Outbox, Queue, State, Worker};
 use onceward::reqwest::dns::{Name, Resolve, Resolving};
 use onceward::sandbox::{Fault, Provider};
-use onceward::{Client, Step, fomopay};
+use onceward::{Step, fomopay};
 use serde_json::json;
 
 use crate::support::{MS, Rig, TestStore, until};
@@ -56,8 +56,8 @@ pub async fn a_kill_at_any_step_loses_nothing_and_repeats_nothing<DB: TestStore>
         assert_eq!(rig.counts().1, usize::from(ran), "{path} {step}");
 
         rig.let_hours_pass(1).await;
-        let queue = saving(&rig.outbox, &rig.fomopay, || {});
-        queue.worker().drain().await.unwrap();
+        let queue = rig.queue(&rig.fomopay);
+        saving(&queue, || {}).drain().await.unwrap();
         let in_doubt = exists && !["committed", "recorded"].contains(&step);
         let (reviewed, done) = (in_doubt && path == "/keyless", exists && !(in_doubt && path == "/keyless"));
         assert_eq!(
@@ -71,12 +71,8 @@ pub async fn a_kill_at_any_step_loses_nothing_and_repeats_nothing<DB: TestStore>
     }
 }
 
-fn saving<DB: TestStore>(
-    outbox: &Outbox<DB>,
-    client: &Client,
-    then: impl Fn() + Copy + Send + Sync + 'static,
-) -> onceward::outbox::Queue<DB> {
-    outbox.queue("main", client).unwrap().on_done(move |database, _| {
+fn saving<DB: TestStore>(queue: &Queue<DB>, then: impl Fn() + Copy + Send + Sync + 'static) -> Worker<DB> {
+    queue.worker().on_done(move |database, _| {
         Box::pin(async move {
             DB::sql(database, "INSERT INTO mine VALUES (1)").await?;
             then();
@@ -101,14 +97,14 @@ async fn victim<DB: TestStore>([step, path, url, provider]: [String; 4]) {
     });
     let client = builder.http(move |http| http.dns_resolver(BeforeConnecting(reach))).build().unwrap();
     let outbox = Outbox::<DB>::connect(&url).await.unwrap();
-    let queue = saving(&outbox, &client, move || reach("hooked"));
+    let queue = outbox.queue("main", &client).unwrap();
 
     let mut transaction = outbox.begin().await.unwrap();
     queue.enqueue(&mut transaction, client.post(path, &json!({ "amount": "1" }))).await.unwrap();
     reach("enqueued");
     transaction.commit().await.unwrap();
     reach("committed");
-    queue.worker().drain().await.unwrap();
+    saving(&queue, move || reach("hooked")).drain().await.unwrap();
     reach("recorded");
     panic!("the victim was not killed at {step}");
 }

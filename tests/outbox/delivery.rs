@@ -72,6 +72,9 @@ pub async fn a_write_in_doubt_picked_up_25_hours_later_is_parked_unless_it_is_sa
     rig.let_hours_pass(25).await;
 
     assert_eq!(standing(&drained(&unplug, plain.id()).await), (State::Review, "key_expired"));
+    assert!(
+        unplug.entry(plain.id()).await.unwrap().error().unwrap().problem().unwrap().request_id().is_some()
+    );
     assert!(matches!(unplug.outcome(&order).await, Ok(OrderOutcome::AlreadyExists(_))));
     assert_eq!(unplug.entry(order.id()).await.unwrap().flag(), Some(unplug::LATE_ORDER));
     assert_eq!(drained(&fomopay, payment.id()).await.state(), State::Done);
@@ -93,9 +96,11 @@ pub async fn doubt_from_before_enqueueing_is_kept<DB: TestStore>() {
     let failed = write(&rig.unplug, "k").retry(brisk().attempts(1)).await.unwrap_err();
     assert_eq!(rig.deliver(&rig.unplug, failed.operation().unwrap()).await.state(), State::Review);
 
+    rig.enqueue(&rig.queue(&rig.unplug), write(&rig.unplug, "old")).await;
     let old = IdempotencyKey::stored("old", SystemTime::now() - Duration::from_hours(25)).unwrap();
     let entry = rig.deliver(&rig.unplug, write(&rig.unplug, "old").key(old)).await;
     assert_eq!((standing(&entry), rig.counts()), ((State::Review, "key_expired"), (2, 1)));
+    assert!(entry.in_doubt_since().unwrap().elapsed().unwrap() > Duration::from_hours(24));
 }
 
 pub async fn a_keyless_write_in_doubt_goes_to_review<DB: TestStore>() {

@@ -73,7 +73,14 @@ pub async fn providers_accounts_members_and_endpoints_do_not_mix<DB: TestStore>(
     main.worker().drain().await.unwrap();
     assert_eq!(rig.counts(), (2, 2));
     assert!(matches!(main.entry(tickets[2].id()).await, Err(Error::NotFound(_))));
-    assert_eq!(main.members_pending().await.unwrap(), ["m_1"]);
+    let waiting = rig.outbox.pending_queues().await.unwrap();
+    let mut waiting: Vec<_> =
+        waiting.iter().map(|name| (&*name.provider, &*name.account, name.member.as_deref())).collect();
+    waiting.sort_unstable();
+    assert_eq!(
+        waiting,
+        [("omnimessage", "main", None), ("unplug", "main", Some("m_1")), ("unplug", "second", None)]
+    );
     rig.queue(&member).worker().drain().await.unwrap();
     assert_eq!(rig.sandbox.requests()[2].header("authorization"), Some("Bearer token"));
 }

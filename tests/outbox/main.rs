@@ -60,11 +60,13 @@ suite! {
     operating:
         a_failing_hook_holds_back_only_its_entry_and_sends_nothing_again
         reviews_are_resolved_by_hand_or_by_a_check
-        a_rejected_entry_is_requeued_only_where_its_key_is_free
+        a_cancelled_entry_is_rejected_unless_it_may_have_run
+        a_rejected_entry_gets_a_new_body_only_where_its_key_is_free
         requeueing_a_review_keeps_its_doubt
         a_payment_is_requeued_with_confirmations_under_its_key
         entries_are_listed_in_pages_and_counted
-        pruning_drops_bodies_and_keeps_the_guard_until_a_purge;
+        pruning_drops_bodies_and_keeps_the_guard_until_told_to_forget
+        every_future_can_be_spawned;
     schema:
         workers_that_start_together_migrate_once
         our_pool_is_durable_and_the_users_is_left_as_it_was
@@ -81,5 +83,6 @@ suite! {
         slow_entries_outlive_their_lease_with_no_second_sender
         a_stalled_workers_late_result_overwrites_nothing
         a_worker_takes_only_what_it_can_send_and_stops_gracefully
-        a_worker_rides_out_a_database_restart;
+        a_worker_rides_out_a_database_restart
+        a_hook_that_hangs_does_not_hang_the_worker;
 }

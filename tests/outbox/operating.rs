@@ -1,26 +1,26 @@
 //! Hooks, reviews, requeueing, listing and pruning.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use onceward::fomopay::NewPayment;
-use onceward::outbox::{Error, Queue, Resolution, State};
+use onceward::outbox::{Entry, Error, Filter, HOOK_FAILED, Queue, Resolution, State, Worker};
 use onceward::sandbox::Fault;
 use onceward::{IdempotencyKey, Object, Outcome};
 use serde_json::json;
 
-use crate::support::{Rig, TestStore, drained, standing, until, while_working, write};
+use crate::support::{Rig, TestStore, doubt_then_wait, drained, standing, until, while_working, write};
 
-/// Saves each done entry's number in `mine`. While `broken`, it then fails for the key "1".
-fn saving<DB: TestStore>(queue: Queue<DB>, broken: Arc<AtomicBool>) -> Queue<DB> {
-    queue.on_done(move |database, entry| {
-        let fails = broken.load(Ordering::SeqCst) && entry.key().unwrap().as_str() == "1";
+const TABLE: &str =
+    "CREATE TABLE mine (n BIGINT PRIMARY KEY, other BIGINT REFERENCES mine DEFERRABLE INITIALLY DEFERRED)";
+
+/// Saves each done entry's number in `mine`, and then runs `sql` for the key "1".
+fn saving<DB: TestStore>(queue: &Queue<DB>, sql: &'static str) -> Worker<DB> {
+    queue.worker().on_done(move |database, entry| {
         Box::pin(async move {
             entry.outcome::<Outcome<Object>>()?.id().ok_or("the answer has no id")?;
-            DB::sql(database, &format!("INSERT INTO mine VALUES ({})", entry.id())).await?;
-            if fails {
-                DB::sql(database, "SELECT * FROM missing").await?;
+            DB::sql(database, &format!("INSERT INTO mine VALUES ({}, NULL)", entry.id())).await?;
+            if entry.key().unwrap().as_str() == "1" && !sql.is_empty() {
+                DB::sql(database, sql).await?;
             }
             Ok(())
         })
@@ -28,58 +28,87 @@ fn saving<DB: TestStore>(queue: Queue<DB>, broken: Arc<AtomicBool>) -> Queue<DB>
 }
 
 pub async fn a_failing_hook_holds_back_only_its_entry_and_sends_nothing_again<DB: TestStore>() {
-    let (rig, broken) = (Rig::<DB>::new([]).await, Arc::new(AtomicBool::new(true)));
-    rig.sql("CREATE TABLE mine (n BIGINT PRIMARY KEY)").await;
-    let queue = saving(rig.fill(&rig.unplug, 5).await, broken.clone());
-    while_working(
-        queue.worker(),
-        until(async || queue.summary().await.unwrap().done == 4 && rig.counts().0 == 5),
-    )
-    .await;
-    assert_eq!(
-        (rig.sql("SELECT count(*) FROM mine").await, queue.summary().await.unwrap().pending),
-        (vec![4], 1)
-    );
+    // The second fails only at the commit.
+    for (sql, cause) in
+        [("SELECT * FROM missing", "missing"), ("INSERT INTO mine VALUES (-1, -2)", "foreign key")]
+    {
+        let rig = Rig::<DB>::new([]).await;
+        rig.sql(TABLE).await;
+        let queue = rig.fill(&rig.unplug, 5).await;
+        let settled =
+            async || queue.summary().await.is_ok_and(|summary| (summary.done, summary.flagged) == (4, 1));
+        while_working(saving(&queue, sql), until(settled)).await;
+        let owed = queue.list(Filter::Flagged, None, 9).await.unwrap().remove(0);
+        assert_eq!(
+            (owed.state(), owed.flag(), rig.sql("SELECT count(*) FROM mine").await),
+            (State::Pending, Some(HOOK_FAILED), vec![4])
+        );
+        assert!(owed.note().unwrap().to_lowercase().contains(cause), "{:?}", owed.note());
 
-    rig.let_hours_pass(48).await;
-    broken.store(false, Ordering::SeqCst);
-    queue.worker().drain().await.unwrap();
-    assert_eq!((rig.sql("SELECT count(*) FROM mine").await, rig.counts()), (vec![5], (5, 5)));
-    assert_eq!(queue.summary().await.unwrap().done, 5);
+        rig.let_hours_pass(48).await;
+        saving(&queue, "").drain().await.unwrap();
+        let summary = queue.summary().await.unwrap();
+        assert_eq!(
+            (rig.sql("SELECT count(*) FROM mine").await, summary.done, summary.flagged, rig.counts()),
+            (vec![5], 5, 0, (5, 5))
+        );
+    }
 }
 
 pub async fn reviews_are_resolved_by_hand_or_by_a_check<DB: TestStore>() {
     let rig = Rig::<DB>::new(vec![Fault::status(408); 4]).await;
-    rig.sql("CREATE TABLE mine (n BIGINT PRIMARY KEY)").await;
-    let queue = saving(rig.fill(&rig.unplug, 4).await, Arc::default());
-    queue.worker().drain().await.unwrap();
+    rig.sql(TABLE).await;
+    let queue = rig.fill(&rig.unplug, 4).await;
+    queue.worker().concurrency(1).drain().await.unwrap();
     rig.let_hours_pass(48).await;
 
-    let check = async |entry: onceward::outbox::Entry| match entry.key().unwrap().as_str() {
-        "0" => Ok::<_, std::io::Error>(Some(Resolution::Ran(json!({ "id": "found" })))),
-        "1" => Ok(Some(Resolution::DidNotRun)),
-        _ => Ok(None),
-    };
-    assert_eq!(queue.review(check).await.unwrap(), 2);
+    let (checker, client) = (queue.clone(), rig.unplug.clone());
+    let checks = tokio::spawn(async move {
+        let check = async move |entry: Entry| match entry.key().unwrap().as_str() {
+            "0" => Err("the provider is down".into()),
+            "1" => Ok(Some(Resolution::Resend)),
+            "2" => Ok(Some(Resolution::Ran(client.get("/activity/found").await?.into_value()))),
+            _ => Ok(None),
+        };
+        checker.review(check).await
+    });
+    assert!(matches!(checks.await.unwrap(), Err(Error::Callback(_))));
     let left = queue.list(State::Review, None, 9).await.unwrap();
-    queue.resolve(&left[0], Resolution::GiveUp).await.unwrap();
-    assert!(matches!(queue.resolve(&left[0], Resolution::DidNotRun).await, Err(Error::WrongState(..))));
-    queue.worker().drain().await.unwrap();
+    queue.resolve(&left[0], Resolution::Reject).await.unwrap();
+    assert!(matches!(queue.resolve(&left[0], Resolution::Resend).await, Err(Error::WrongState(..))));
+    saving(&queue, "").drain().await.unwrap();
 
     let summary = queue.summary().await.unwrap();
-    assert_eq!((summary.done, summary.rejected, summary.review, rig.counts()), (2, 1, 1, (5, 1)));
+    assert_eq!((summary.done, summary.rejected, summary.review, rig.counts()), (2, 1, 1, (6, 1)));
     assert_eq!(rig.sql("SELECT count(*) FROM mine").await, [2]);
-    let found = queue.find(write(&rig.unplug, "0")).await.unwrap().unwrap();
+    let found = queue.find(write(&rig.unplug, "2")).await.unwrap().unwrap();
     assert_eq!(found.outcome::<Outcome<Object>>().unwrap().id(), Some("found"));
+    assert_eq!(queue.review(async |_| Ok(Some(Resolution::Reject))).await.unwrap(), 1);
 }
 
-pub async fn a_rejected_entry_is_requeued_only_where_its_key_is_free<DB: TestStore>() {
+pub async fn a_cancelled_entry_is_rejected_unless_it_may_have_run<DB: TestStore>() {
+    let rig = Rig::<DB>::new([doubt_then_wait()]).await;
+    let queue = rig.queue(&rig.unplug);
+    let doubted = rig.enqueue(&queue, write(&rig.unplug, "doubted")).await;
+    rig.work_until_requests(&queue, 1).await;
+    let unsent = rig.enqueue(&queue, write(&rig.unplug, "unsent")).await;
+    for (ticket, state) in [(doubted, State::Review), (unsent, State::Rejected)] {
+        assert_eq!(queue.cancel(ticket.id()).await.unwrap(), state);
+        assert!(matches!(queue.outcome(&ticket).await, Err(Error::Cancelled(_))));
+        assert!(matches!(queue.cancel(ticket.id()).await, Err(Error::WrongState(..))));
+    }
+    queue.worker().drain().await.unwrap();
+    assert_eq!(rig.counts(), (1, 1));
+}
+
+pub async fn a_rejected_entry_gets_a_new_body_only_where_its_key_is_free<DB: TestStore>() {
     let rig = Rig::<DB>::new(vec![Fault::status(402); 2]).await;
     let (message, points) = (
         rig.deliver(&rig.omni, write(&rig.omni, "k")).await,
         rig.deliver(&rig.unplug, write(&rig.unplug, "k")).await,
     );
-    assert!(matches!(rig.queue(&rig.unplug).requeue(points.id()).await, Err(Error::KeySpent(_))));
+    let corrected = async |id, key| rig.queue(&rig.unplug).requeue_with(id, write(&rig.unplug, key)).await;
+    assert!(matches!(corrected(points.id(), "k").await, Err(Error::KeySpent(_))));
 
     let queue = rig.queue(&rig.omni);
     rig.let_hours_pass(48).await;
@@ -87,6 +116,11 @@ pub async fn a_rejected_entry_is_requeued_only_where_its_key_is_free<DB: TestSto
     assert_eq!(drained(&queue, message.id()).await.state(), State::Done);
     assert!(matches!(queue.requeue(message.id()).await, Err(Error::WrongState(_, State::Done))));
     assert_eq!(rig.counts(), (3, 1));
+
+    // A new key is never advised for a write that may have run.
+    rig.sandbox.script([Fault::lose_answer(), Fault::status(400)]);
+    let doubted = rig.deliver(&rig.unplug, write(&rig.unplug, "doubted")).await;
+    assert!(matches!(corrected(doubted.id(), "doubted").await, Err(Error::NeedsReview(_))));
 }
 
 pub async fn requeueing_a_review_keeps_its_doubt<DB: TestStore>() {
@@ -132,7 +166,7 @@ pub async fn entries_are_listed_in_pages_and_counted<DB: TestStore>() {
     assert!(summary.pending == 25 && summary.oldest_pending >= Some(Duration::from_hours(3)), "{summary:?}");
 }
 
-pub async fn pruning_drops_bodies_and_keeps_the_guard_until_a_purge<DB: TestStore>() {
+pub async fn pruning_drops_bodies_and_keeps_the_guard_until_told_to_forget<DB: TestStore>() {
     let rig = Rig::<DB>::new([Fault::status(408)]).await;
     let queue = rig.fill(&rig.fomopay, 1200).await;
     queue.worker().drain().await.unwrap();
@@ -155,6 +189,35 @@ pub async fn pruning_drops_bodies_and_keeps_the_guard_until_a_purge<DB: TestStor
     let changed = rig.fomopay.post("/payments", &json!({})).key(IdempotencyKey::new("1100").unwrap());
     assert!(matches!(rig.try_enqueue(&queue, changed).await, Err(Error::Conflict { .. })));
 
-    assert_eq!(queue.purge(day).await.unwrap(), 1199);
+    assert_eq!(queue.forget(day).await.unwrap(), 1199);
     assert!(rig.enqueue(&queue, write(&rig.fomopay, "1100")).await.is_new());
+}
+
+/// The compiler can fail to prove this only where a future is spawned, so every method is spawned once.
+pub async fn every_future_can_be_spawned<DB: TestStore>() {
+    let rig = Rig::<DB>::new([Fault::status(402), Fault::status(402)]).await;
+    let (url, omni) = (rig.url.clone(), rig.omni.clone());
+    let story = tokio::spawn(async move {
+        let outbox = onceward::outbox::Outbox::<DB>::connect(&url).await?;
+        let (queue, mut transaction) = (outbox.queue("main", &omni)?, outbox.begin().await?);
+        let ticket = queue.enqueue(&mut transaction, write(&omni, "a")).await?;
+        let others = queue.enqueue_all(&mut transaction, vec![write(&omni, "b")]).await?;
+        transaction.commit().await?;
+        queue.cancel(others[0].id()).await?;
+        queue.worker().drain().await?;
+        queue.requeue(ticket.id()).await?;
+        queue.worker().drain().await?;
+        queue.requeue_with(ticket.id(), write(&omni, "a")).await?;
+        assert_eq!(outbox.pending_queues().await?.len(), 1);
+        queue.worker().drain().await?;
+        queue.outcome(&ticket).await?;
+        queue.find(write(&omni, "a")).await?;
+        queue.dismiss_flag(ticket.id()).await?;
+        Ok::<_, Error>((
+            queue.prune(Duration::ZERO).await?,
+            queue.forget(Duration::ZERO).await?,
+            queue.summary().await?.done,
+        ))
+    });
+    assert_eq!(story.await.unwrap().unwrap(), (2, 2, 0));
 }

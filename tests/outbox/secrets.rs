@@ -7,7 +7,7 @@ use onceward::outbox::{Error, State};
 use onceward::sandbox::{Fault, Sandbox};
 use onceward::unplug::NewOrder;
 
-use crate::support::{Rig, TestStore, doubt_then_wait, drained, standing, until, while_working, write};
+use crate::support::{MS, Rig, TestStore, doubt_then_wait, drained, standing, until, while_working, write};
 
 pub async fn a_revoked_secret_pauses_delivery_until_it_is_replaced<DB: TestStore>() {
     let rig = Rig::<DB>::new([]).await;
@@ -16,6 +16,9 @@ pub async fn a_revoked_secret_pauses_delivery_until_it_is_replaced<DB: TestStore
     assert!(matches!(queue.worker().concurrency(4).drain().await, Err(Error::Paused)));
     let summary = queue.summary().await.unwrap();
     assert!(summary.paused.is_some() && summary.pending == 50 && rig.counts().0 <= 4, "{summary:?}");
+
+    let waiting = queue.list(State::Pending, None, 1).await.unwrap().remove(0);
+    assert!(matches!(queue.settled(waiting.id()).await, Err(Error::Paused)));
 
     let before = rig.counts().0;
     while_working(queue.worker(), async {
@@ -38,9 +41,11 @@ pub async fn a_secret_that_can_refresh_does_not_pause<DB: TestStore>() {
 pub async fn a_403_on_everything_pauses_but_on_one_write_rejects_it<DB: TestStore>() {
     let rig = Rig::<DB>::new([]).await;
     let queue = rig.fill(&rig.unplug, 20).await;
+    // One slow success from before the secret was refused proves nothing.
+    rig.sandbox.script([Fault::delay_answer(300 * MS)]);
     rig.sandbox.fault_with(|_| Some(Fault::status(403)));
     assert!(matches!(queue.worker().drain().await, Err(Error::Paused)));
-    assert_eq!(queue.summary().await.unwrap().pending, 20);
+    assert_eq!(queue.summary().await.unwrap().pending, 19);
 
     rig.sandbox.fault_with(|_| None);
     queue.worker().drain().await.unwrap();

@@ -114,3 +114,12 @@ pub async fn a_worker_rides_out_a_database_restart<DB: TestStore>() {
     .await;
     assert_eq!(rig.counts().1, 301);
 }
+
+pub async fn a_hook_that_hangs_does_not_hang_the_worker<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let queue = rig.fill(&rig.unplug, 1).await;
+    let worker = queue.worker().lease(100 * MS).on_done(|_, _| Box::pin(std::future::pending()));
+    while_working(worker, until(async || queue.summary().await.unwrap().flagged == 1)).await;
+    let owed = queue.list(State::Pending, None, 1).await.unwrap().remove(0);
+    assert_eq!((queue.cancel(owed.id()).await.unwrap(), rig.counts()), (State::Done, (1, 1)));
+}

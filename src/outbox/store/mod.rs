@@ -21,9 +21,7 @@ pub trait Driver: Database<Row: Columns> {
     const BEGIN: &str;
     /// Starts a transaction that no other migration can run beside.
     const BEGIN_MIGRATION: &str = Self::BEGIN;
-    /// Starts a worker's transaction.
-    const BEGIN_ROUND: &str = Self::BEGIN;
-    /// Undoes whatever `BEGIN_ROUND` set, before the user's own statements run.
+    /// Undoes whatever `begin_round` set, before the user's own statements run.
     const BEFORE_HOOKS: Option<&str> = None;
     /// The database's clock, in Unix milliseconds.
     const NOW: &str;
@@ -33,6 +31,11 @@ pub trait Driver: Database<Row: Columns> {
     const POLL: Duration;
     /// The most rows in one batch.
     const BATCH: usize;
+
+    /// Starts a worker's transaction, whose locks end if it is silent for longer than `patience`.
+    fn begin_round(_patience: Duration) -> String {
+        Self::BEGIN.to_owned()
+    }
 
     fn open(url: &str) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>>;
 

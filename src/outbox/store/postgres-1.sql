@@ -32,6 +32,7 @@ CREATE TABLE onceward_deliveries (
     scope       bigint NOT NULL,
     result      text,
     flag        text,
+    note        text,
     status      bigint,
     request_id  bytea,
     answer      bytea

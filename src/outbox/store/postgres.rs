@@ -19,12 +19,6 @@ impl Driver for Postgres {
     // The number spells "onceward".
     const BEGIN_MIGRATION: &str =
         "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8029464473093894756)";
-    // A queue's size changes faster than its statistics, which would then talk the planner into reading
-    // whole tables. These settings end with the transaction.
-    const BEGIN_ROUND: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-        SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-        SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-        SET LOCAL plan_cache_mode = force_generic_plan";
     const BEFORE_HOOKS: Option<&str> = Some(
         "SET LOCAL enable_seqscan = DEFAULT; SET LOCAL enable_bitmapscan = DEFAULT; SET LOCAL enable_sort = DEFAULT;
         SET LOCAL enable_hashjoin = DEFAULT; SET LOCAL enable_mergejoin = DEFAULT; SET LOCAL jit = DEFAULT;
@@ -34,6 +28,19 @@ impl Driver for Postgres {
     const SKIP_LOCKED: &str = "FOR NO KEY UPDATE SKIP LOCKED";
     const POLL: Duration = Duration::from_secs(1);
     const BATCH: usize = 1024;
+
+    fn begin_round(patience: Duration) -> String {
+        // A queue's size changes faster than its statistics, which would then talk the planner into reading
+        // whole tables. These settings end with the transaction.
+        format!(
+            "{}; SET LOCAL idle_in_transaction_session_timeout = {};
+            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
+            SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
+            SET LOCAL plan_cache_mode = force_generic_plan",
+            Self::BEGIN,
+            patience.as_millis()
+        )
+    }
 
     fn open(url: &str) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {
         // Every other value of the setting also waits for the local disk.

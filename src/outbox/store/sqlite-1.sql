@@ -32,6 +32,7 @@ CREATE TABLE onceward_deliveries (
     scope       INTEGER NOT NULL,
     result      TEXT,
     flag        TEXT,
+    note        TEXT,
     status      INTEGER,
     request_id  BLOB,
     answer      BLOB

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use tokio::sync::watch;
@@ -21,8 +21,29 @@ use crate::{Cause, Error, NextStep, Step};
 /// However long a provider asks us to wait, a write is not put off for longer than this at a time.
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
 
-/// Until when, on this machine's clock, a claim is surely still ours.
-pub(super) type Lease = Arc<Mutex<Instant>>;
+/// Now on both clocks, since the steady one stands still while a machine is suspended.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub steady: Instant,
+    wall: SystemTime,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { steady: Instant::now(), wall: SystemTime::now() }
+    }
+
+    pub fn after(self, span: Duration) -> Self {
+        Self { steady: self.steady + span, wall: self.wall + span }
+    }
+
+    fn has_come(self) -> bool {
+        Instant::now() >= self.steady || SystemTime::now() >= self.wall
+    }
+}
+
+/// Until when a claim is surely still ours.
+pub(super) type Lease = Arc<Mutex<Moment>>;
 
 /// A claimed entry, on its way to the provider.
 pub(super) struct Flight {
@@ -45,7 +66,8 @@ pub(super) struct Landing {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Untested,
-    Granted,
+    /// It was accepted in an attempt that began then.
+    Granted(Instant),
     /// A 401, and no other secret to try.
     Refused,
     /// A 403, which may be about the secret or only about this write.
@@ -58,8 +80,8 @@ impl Flight {
     pub async fn fly(self) -> Landing {
         let Self { mut entry, keyring, lease, mut stopping } = self;
         if let Some(receipt) = entry.receipt() {
-            // It ran earlier, and only the hook is owed.
-            entry.operation.progress().attempts += 1;
+            // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
+            entry.operation.progress().attempts += u32::from(entry.flag.is_some());
             entry.succeed(receipt.success, receipt.answer);
             return Landing { entry, wait: Duration::ZERO, access: Access::Untested };
         }
@@ -74,7 +96,7 @@ impl Flight {
         let result = poll_fn(|context| {
             // An attempt that has begun is seen through. One that has not may begin only under the lease.
             let begun = operation.attempts() != attempts_before;
-            if !begun && (Instant::now() >= *lock(&lease) || stopped.as_mut().poll(context).is_ready()) {
+            if !begun && (lock(&lease).has_come() || stopped.as_mut().poll(context).is_ready()) {
                 return Poll::Ready(None);
             }
             call.as_mut().poll(context).map(Some)
@@ -101,7 +123,7 @@ impl Flight {
             Some(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Access::Untested
             }
-            Some(_) => Access::Granted,
+            Some(_) => Access::Granted(started),
             None => Access::Untested,
         };
         let wait = match &result {
@@ -124,7 +146,7 @@ impl Flight {
 
 /// Records a failure, and returns the wait before the next attempt if there is to be one.
 fn fail(entry: &mut Entry, course: &Course<'_>, error: &Error) -> Duration {
-    let Some(problem) = error.problem() else { return Duration::ZERO };
+    let problem = error.problem().expect("the engine's errors have a problem");
     let about_secret = matches!(problem.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN));
     let cause = problem.cause().unwrap_or(Cause::Held);
     let (state, verdict) = match (Stop::of(error), error.next_step()) {
@@ -134,7 +156,11 @@ fn fail(entry: &mut Entry, course: &Course<'_>, error: &Error) -> Duration {
         (stop, _) if about_secret => (State::Pending, Verdict::Stop(stop)),
         (stop, _) => (refused(entry), Verdict::Stop(stop)),
     };
-    (entry.state, entry.verdict, entry.answer) = (state, Some(verdict), problem.0.answer.clone());
+    (entry.state, entry.verdict) = (state, Some(verdict));
+    if problem.attempts() > 0 {
+        // Otherwise the last answer stays, whose request id a review will need.
+        entry.answer = problem.0.answer.clone();
+    }
     let attempts = entry.operation.attempts();
     let wait = course.wait(attempts, problem.cause(), problem.retry_after(), rand::random());
     if state == State::Pending { wait.min(LONGEST_WAIT) } else { Duration::ZERO }

@@ -1,33 +1,33 @@
 //! A worker's one transaction: store results, renew leases and claim more, under a single commit.
 
 use std::collections::HashSet;
+use std::io;
 use std::time::Duration;
 
-use sqlx::Connection;
-use tokio::time::Instant;
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, Connection};
+use tokio::time::{Instant, timeout};
 
-use super::flight::Landing;
+use super::Worker;
+use super::flight::{Landing, Moment};
 use crate::operation::Scope;
 use crate::outbox::store::{Cell, Columns, duration, query, query_batch};
-use crate::outbox::{Entry, EntryId, Error, Queue, State, Store};
+use crate::outbox::{Entry, EntryId, Error, Store};
 
 /// Only the holder of an entry's latest claim may write to it.
 const FENCED: &str = "d.id = batch.entry AND d.fence = batch.fence AND d.claimed_at IS NOT NULL";
 
-/// A failing hook is tried again after this long for each try so far, up to a minute.
-const HOOK_RETRY: Duration = Duration::from_millis(250);
-
 /// What a worker wants done.
 pub(super) struct Round<'a, DB: Store> {
-    pub queue: &'a Queue<DB>,
+    pub worker: &'a Worker<DB>,
     pub landed: &'a [Landing],
-    /// The entries whose leases to renew, with their fences.
-    pub renew: Vec<(EntryId, i64)>,
+    /// The entries in flight, with their fences, and from when their leases are to be renewed.
+    pub in_flight: &'a [(EntryId, i64)],
+    pub renew_at: Instant,
     pub claim: usize,
     /// The place in the queue to claim from.
     pub from: Place,
     pub scope: Scope,
-    pub lease: Duration,
     pub paused: Option<bool>,
 }
 
@@ -39,8 +39,9 @@ pub(super) const HEAD: Place = (i64::MIN, 0);
 /// What was committed.
 pub(super) struct Committed {
     /// A moment before the database started the leases.
-    pub at: Instant,
-    pub renewed: HashSet<EntryId>,
+    pub at: Moment,
+    /// The entries whose leases were renewed, if that was due.
+    pub renewed: Option<HashSet<EntryId>>,
     pub claimed: Vec<Entry>,
     /// The place of the last entry claimed.
     pub reached: Place,
@@ -48,25 +49,38 @@ pub(super) struct Committed {
 
 impl<DB: Store> Round<'_, DB> {
     pub async fn run(&self) -> Result<Committed, Error> {
-        match self.transact(false).await {
-            // Savepoints cost too much to take before a hook has failed.
-            Err(Error::Callback(_)) => self.transact(true).await,
+        match self.commit().await {
+            Err(_) if self.worker.hook.is_some() && !self.done().is_empty() => {
+                self.isolate_hooks().await?;
+                self.commit().await
+            }
             result => result,
         }
     }
 
-    async fn transact(&self, isolate_hooks: bool) -> Result<Committed, Error> {
-        let mut transaction = self.queue.outbox.pool.begin_with(DB::BEGIN_ROUND).await?;
-        let at = Instant::now();
+    /// Safe to repeat, as what was stored once is no longer claimed.
+    pub(super) async fn commit(&self) -> Result<Committed, Error> {
+        let mut connection = self.worker.queue.outbox.pool.acquire().await?;
+        let result = timeout(self.worker.patience(), self.transact(&mut connection)).await;
+        result.unwrap_or_else(|_| Err(abandon(connection)))
+    }
+
+    async fn transact(&self, connection: &mut DB::Connection) -> Result<Committed, Error> {
+        let mut transaction =
+            connection.begin_with(AssertSqlSafe(DB::begin_round(self.worker.patience()))).await?;
+        // Only now, since starting may have waited long for a lock.
+        let at = Moment::now();
         let stored = self.store(&mut transaction).await?;
-        let renewed = self.renew(&mut transaction).await?;
+        let renewed =
+            if at.steady >= self.renew_at { Some(self.renew(&mut transaction).await?) } else { None };
         let (claimed, reached) = self.claim(&mut transaction).await?;
         self.record_pause(&mut transaction).await?;
-        self.run_hooks(&mut transaction, &stored, isolate_hooks).await?;
+        self.run_hooks(&mut transaction, &stored).await?;
         transaction.commit().await?;
         Ok(Committed { at, renewed, claimed, reached })
     }
 
+    /// Doubt that the row gained during the flight, from a repeated enqueue, is kept.
     async fn store(&self, connection: &mut DB::Connection) -> Result<HashSet<EntryId>, sqlx::Error> {
         let columns = [
             "entry",
@@ -77,15 +91,17 @@ impl<DB: Store> Round<'_, DB> {
             "doubt",
             "result",
             "flag",
+            "note",
             "status",
             "request_id",
             "answer",
         ];
         let sql = format!(
-            "UPDATE onceward_deliveries AS d SET state = batch.state, due_at = {now} + batch.wait, claimed_at = NULL,
-                doubt_since = CASE WHEN batch.doubt = 1 THEN coalesce(d.doubt_since, d.claimed_at) END,
+            "UPDATE onceward_deliveries AS d SET due_at = {now} + batch.wait, claimed_at = NULL,
+                state = CASE WHEN batch.state = 'rejected' AND d.doubt_since IS NOT NULL THEN 'review' ELSE batch.state END,
+                doubt_since = CASE WHEN batch.doubt = 1 THEN coalesce(d.doubt_since, d.claimed_at) ELSE d.doubt_since END,
                 attempts = batch.attempts, result = batch.result, flag = batch.flag, status = batch.status,
-                request_id = batch.request_id, answer = batch.answer
+                note = batch.note, request_id = batch.request_id, answer = batch.answer
             FROM batch WHERE {FENCED} RETURNING id",
             now = DB::NOW
         );
@@ -98,8 +114,11 @@ impl<DB: Store> Round<'_, DB> {
             "UPDATE onceward_deliveries AS d SET due_at = {now} + batch.lease FROM batch WHERE {FENCED} RETURNING id",
             now = DB::NOW
         );
-        let rows: Vec<_> =
-            self.renew.iter().map(|&(id, fence)| [id.0.into(), fence.into(), self.lease.into()]).collect();
+        let rows: Vec<_> = self
+            .in_flight
+            .iter()
+            .map(|&(id, fence)| [id.0.into(), fence.into(), self.worker.lease.into()])
+            .collect();
         ids(&query_batch::<DB, _>(connection, ["entry", "fence", "lease"], &rows, &sql).await?)
     }
 
@@ -116,14 +135,14 @@ impl<DB: Store> Round<'_, DB> {
             now = DB::NOW,
             lock = DB::SKIP_LOCKED
         );
-        let cells = [self.queue.id, self.from.0, self.from.1, self.claim as i64].map(Cell::from);
+        let cells = [self.worker.queue.id, self.from.0, self.from.1, self.claim as i64].map(Cell::from);
         let due = query::<DB>(connection, due, &cells).await?;
         let reached = due
             .last()
             .map_or(Ok(self.from), |last| Ok::<_, sqlx::Error>((last.number(0)?, last.number(1)?)))?;
-        let rows = due
-            .iter()
-            .map(|row| Ok([row.number(1)?.into(), self.lease.into(), self.scope.0.cast_signed().into()]));
+        let rows = due.iter().map(|row| {
+            Ok([row.number(1)?.into(), self.worker.lease.into(), self.scope.0.cast_signed().into()])
+        });
         let rows = rows.collect::<Result<Vec<[Cell<'_>; 3]>, sqlx::Error>>()?;
 
         let columns = ["entry", "lease", "scope"];
@@ -138,7 +157,10 @@ impl<DB: Store> Round<'_, DB> {
         query_batch::<DB, _>(connection, columns, &rows, &take).await?;
         let read = format!("{} JOIN batch ON batch.entry = d.id", Entry::select::<DB>(true));
         let rows = query_batch::<DB, _>(connection, columns, &rows, &read).await?;
-        Ok((rows.iter().map(|row| Entry::read(row, &self.queue.client)).collect::<Result<_, _>>()?, reached))
+        Ok((
+            rows.iter().map(|row| Entry::read(row, &self.worker.queue.client)).collect::<Result<_, _>>()?,
+            reached,
+        ))
     }
 
     async fn record_pause(&self, connection: &mut DB::Connection) -> Result<(), sqlx::Error> {
@@ -149,67 +171,31 @@ impl<DB: Store> Round<'_, DB> {
             Some(false) => "DELETE FROM onceward_pauses WHERE queue = $1".to_owned(),
             None => return Ok(()),
         };
-        query::<DB>(connection, sql, &[self.queue.id.into()]).await.map(drop)
-    }
-
-    async fn run_hooks(
-        &self,
-        connection: &mut DB::Connection,
-        stored: &HashSet<EntryId>,
-        isolate: bool,
-    ) -> Result<(), Error> {
-        let Some(hook) = &self.queue.hook else { return Ok(()) };
-        if let Some(script) = DB::BEFORE_HOOKS {
-            DB::run(connection, script.into(), None).await?;
-        }
-        for Landing { entry, .. } in self.landed {
-            if entry.state != State::Done || !stored.contains(&entry.id) {
-                continue;
-            }
-            if !isolate {
-                hook(connection, entry).await.map_err(Error::Callback)?;
-                continue;
-            }
-            let mut savepoint = connection.begin().await?;
-            let result = async {
-                hook(&mut savepoint, entry).await?;
-                Ok(check_alive::<DB>(&mut savepoint).await?)
-            };
-            let result: crate::outbox::queue::HookResult = result.await;
-            let Err(error) = result else {
-                savepoint.commit().await?;
-                continue;
-            };
-            savepoint.rollback().await?;
-            tracing::error!(target: "onceward", entry = entry.id.0, %error, "the on_done hook failed, and will be retried");
-            let wait = HOOK_RETRY.saturating_mul(entry.operation.attempts()).min(Duration::from_mins(1));
-            let sql = format!(
-                "UPDATE onceward_deliveries SET state = 'pending', flag = NULL, due_at = {} + $2 WHERE id = $1",
-                DB::NOW
-            );
-            query::<DB>(connection, sql, &[entry.id.0.into(), wait.into()]).await?;
-        }
-        check_alive::<DB>(connection).await.map_err(|error| Error::Callback(error.into()))
+        query::<DB>(connection, sql, &[self.worker.queue.id.into()]).await.map(drop)
     }
 }
 
-/// If a hook swallowed a failed statement, PostgreSQL would answer `COMMIT` by quietly rolling back.
-async fn check_alive<DB: Store>(connection: &mut DB::Connection) -> Result<(), sqlx::Error> {
-    query::<DB>(connection, "SELECT 1".into(), &[]).await.map(drop)
+/// Closes a connection that has gone silent. The pool would wait on it for ever.
+fn abandon<DB: Store>(connection: PoolConnection<DB>) -> Error {
+    drop(connection.detach());
+    sqlx::Error::Io(io::Error::new(io::ErrorKind::TimedOut, "the transaction took longer than a lease"))
+        .into()
 }
 
 /// How long until an entry is due, leased ones included. `None` if nothing is pending.
-pub(super) async fn next_due<DB: Store>(queue: &Queue<DB>) -> Result<Option<Duration>, Error> {
+pub(super) async fn next_due<DB: Store>(worker: &Worker<DB>) -> Result<Option<Duration>, Error> {
     let sql = format!(
         "SELECT due_at - {} FROM onceward_deliveries WHERE queue = $1 AND state = 'pending' AND pruned = 0
         ORDER BY due_at LIMIT 1",
         DB::NOW
     );
-    let first = queue.query(sql, &[queue.id.into()]).await?.pop();
+    let mut connection = worker.queue.outbox.pool.acquire().await?;
+    let rows = timeout(worker.patience(), query::<DB>(&mut connection, sql, &[worker.queue.id.into()])).await;
+    let first = rows.map_err(|_| abandon(connection))??.pop();
     Ok(first.map(|row| row.number(0)).transpose()?.map(duration))
 }
 
-fn cells(Landing { entry, wait, .. }: &Landing) -> [Cell<'_>; 11] {
+fn cells(Landing { entry, wait, .. }: &Landing) -> [Cell<'_>; 12] {
     let answer = entry.answer.as_ref();
     let doubt = !entry.operation.history().never_ran();
     [
@@ -221,6 +207,7 @@ fn cells(Landing { entry, wait, .. }: &Landing) -> [Cell<'_>; 11] {
         i64::from(doubt).into(),
         Cell::Text(entry.result()),
         Cell::Text(entry.flag()),
+        Cell::Text(entry.note()),
         Cell::Int(answer.map(|answer| answer.status.as_u16().into())),
         Cell::Blob(answer.and_then(|answer| answer.request_id.as_deref()).map(str::as_bytes)),
         Cell::Blob(answer.map(|answer| &answer.body[..])),

@@ -112,7 +112,7 @@ impl<DB: Store> Shift<DB> {
         let room = self.room();
         let mut claim = if self.backlog.is_some() { room } else { 0 };
         if claim == 0 && room > 0 && now >= self.look_at {
-            let due = next_due(&self.worker.queue).await?;
+            let due = next_due(&self.worker).await?;
             self.failing_since =
                 self.failing_since.filter(|_| !self.landed.is_empty() || due == Some(Duration::ZERO));
             self.look_at = Instant::now() + due.unwrap_or(DB::POLL).clamp(GLANCE, DB::POLL);
@@ -123,35 +123,38 @@ impl<DB: Store> Shift<DB> {
             }
         }
         if claim > 0 || must_renew || !self.landed.is_empty() {
-            self.round(claim, must_renew).await?;
+            self.round(claim).await?;
         }
         Ok(false)
     }
 
-    async fn round(&mut self, claim: usize, renew: bool) -> Result<(), Error> {
+    async fn round(&mut self, claim: usize) -> Result<(), Error> {
         let Worker { queue, lease, .. } = &self.worker;
         let keyring = Arc::new(queue.client.keyring.pinned());
         let started = Instant::now();
         let (from, rewound_at) =
             self.backlog.filter(|(_, at)| started - *at < REWIND).unwrap_or((HEAD, started));
+        let in_flight: Vec<_> = self.leases.keys().copied().collect();
         let round = Round {
-            queue,
+            worker: &self.worker,
             landed: &self.landed,
-            renew: if renew { self.leases.keys().copied().collect() } else { Vec::new() },
+            in_flight: &in_flight,
+            renew_at: self.renew_at,
             claim,
             from,
             scope: keyring.current().scope,
-            lease: *lease,
             paused: self.pause.news,
         };
         let committed = round.run().await?;
 
-        let now = Instant::now();
-        if renew || self.flights.is_empty() {
-            self.renew_at = committed.at + *lease / 3;
+        let (now, leased_until) = (Instant::now(), committed.at.after(*lease));
+        if committed.renewed.is_some() || self.flights.is_empty() {
+            self.renew_at = committed.at.steady + *lease / 3;
         }
-        for ((id, _), held) in self.leases.iter().filter(|_| renew) {
-            *lock(held) = if committed.renewed.contains(id) { committed.at + *lease } else { started };
+        if let Some(renewed) = &committed.renewed {
+            for ((id, _), held) in &self.leases {
+                *lock(held) = if renewed.contains(id) { leased_until } else { committed.at };
+            }
         }
         if claim > 0 {
             self.backlog = (committed.claimed.len() == claim).then_some((committed.reached, rewound_at));
@@ -159,6 +162,9 @@ impl<DB: Store> Shift<DB> {
         if !self.landed.is_empty() || from != HEAD {
             // What was just stored may be due again soon, or may have been the last entry.
             self.look_at = now;
+        } else if claim > 0 && committed.claimed.is_empty() {
+            // What is due is locked by another worker.
+            self.look_at = now + TICK;
         }
         if !committed.claimed.is_empty() {
             self.pause.tried(keyring.current());
@@ -168,7 +174,7 @@ impl<DB: Store> Shift<DB> {
         (self.pause.news, self.failing_since) = (None, None);
         self.landed.clear();
         for entry in committed.claimed {
-            let lease = Arc::new(Mutex::new(committed.at + *lease));
+            let lease = Arc::new(Mutex::new(leased_until));
             self.leases.insert((entry.id, entry.fence), lease.clone());
             let (keyring, stopping) = (keyring.clone(), self.stopping.subscribe());
             self.flights.spawn(Flight { entry, keyring, lease, stopping }.fly());
