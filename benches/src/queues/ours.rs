@@ -30,8 +30,8 @@ impl<DB: Store> Queue for Ours<DB> {
             let call = |number| self.client.messages().send(&Message::numbered(number).typed());
             let mut transaction = self.outbox.begin().await?;
             match numbers.len() {
-                1 => drop(self.queue.enqueue(&mut transaction, call(numbers.start)).await?),
-                _ => drop(self.queue.enqueue_all(&mut transaction, numbers.map(call)).await?),
+                1 => _ = self.queue.enqueue(&mut transaction, call(numbers.start)).await?,
+                _ => _ = self.queue.enqueue_all(&mut transaction, numbers.map(call)).await?,
             }
             Ok(transaction.commit().await?)
         })
