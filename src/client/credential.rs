@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use http::HeaderValue;
+use memchr::memmem::Finder;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
@@ -89,7 +90,8 @@ impl fmt::Debug for Credential {
 
 /// One secret, ready to send.
 pub(crate) struct Secret {
-    pub text: SecretString,
+    /// Holds the secret, ready to be searched for in answers.
+    pub text: Finder<'static>,
     pub header: HeaderValue,
     pub scope: Scope,
     /// When this client moved into the scope, if it began in another.
@@ -115,7 +117,7 @@ impl Secret {
             .map_err(|_| refuse("has a prefix in the dialect that cannot stand in a header"))?;
         header.set_sensitive(true);
         let scope = member.map_or_else(|| Scope::of_secret(text), Scope::of_member);
-        Ok(Self { text: text.into(), header, scope, scope_since: None })
+        Ok(Self { text: Finder::new(text).into_owned(), header, scope, scope_since: None })
     }
 
     /// The scope in which earlier attempts with this history were made, as far as can be told.

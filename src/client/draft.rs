@@ -1,5 +1,6 @@
 //! Freezes a request: settles its path, key and body under the dialect's rules.
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -83,8 +84,8 @@ fn route<'a>(
     dialect: &'a Dialect,
     base_path: &str,
     method: &Method,
-    path: String,
-) -> Result<(&'a Endpoint, String), Invalid> {
+    path: Cow<'static, str>,
+) -> Result<(&'a Endpoint, Cow<'static, str>), Invalid> {
     let (endpoint, spelt) = dialect.route(method, &path);
     if endpoint.template().is_none() {
         // Providers document `/v1/orders`. Taken literally, that would miss the rules of `/orders`.

@@ -130,8 +130,13 @@ impl Client {
     }
 
     /// The POST behind a typed method.
-    pub(crate) fn typed_post<O>(&self, path: impl Into<Path>, body: &(impl Serialize + ?Sized)) -> Call<O> {
-        self.call(Method::POST, path, body::encode(body))
+    pub(crate) fn typed_post<O>(&self, path: &'static str, body: &impl Serialize) -> Call<O> {
+        self.call(Method::POST, Path::listed(path), body::encode(body))
+    }
+
+    /// The POST behind a typed method whose path names one object.
+    pub(crate) fn typed_post_to<O>(&self, path: &'static str, id: &str, body: &impl Serialize) -> Call<O> {
+        self.call(Method::POST, Path::listed(path).param(id), body::encode(body))
     }
 
     /// The same client, acting with a member's own credential and among that member's keys.

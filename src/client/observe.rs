@@ -75,6 +75,10 @@ pub(crate) struct Telemetry {
 impl Telemetry {
     /// A call's span, in OpenTelemetry's names. Paths and queries may be personal, so it has only the template.
     pub fn span(&self, course: &Course<'_>) -> Span {
+        // Asked first, because tracing's `log` feature would have the fields worked out for nobody.
+        if !tracing::span_enabled!(target: "onceward", Level::INFO) {
+            return Span::none();
+        }
         let Course { operation, endpoint, .. } = course;
         tracing::info_span!(
             target: "onceward",

@@ -1,8 +1,6 @@
 //! Stars out our secret in an answer. Servers echo what they refuse, and answers end up in logs and rows.
 
 use http::{HeaderMap, HeaderValue};
-use memchr::memmem;
-use secrecy::ExposeSecret;
 
 use super::credential::Secret;
 
@@ -11,12 +9,12 @@ const SHORTEST: usize = 12;
 
 /// Returns whether the secret was there.
 pub(super) fn bytes(text: &mut [u8], secret: &Secret) -> bool {
-    let (secret, mut from) = (secret.text.expose_secret().as_bytes(), 0);
-    while secret.len() >= SHORTEST
-        && let Some(found) = memmem::find(&text[from..], secret)
+    let (length, mut from) = (secret.text.needle().len(), 0);
+    while length >= SHORTEST
+        && let Some(found) = secret.text.find(&text[from..])
     {
-        text[from + found..][..secret.len()].fill(b'*');
-        from += found + secret.len();
+        text[from + found..][..length].fill(b'*');
+        from += found + length;
     }
     from > 0
 }

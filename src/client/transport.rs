@@ -29,7 +29,7 @@ pub(crate) struct Transport {
     pub(super) base: Url,
     /// The URLs of the dialect's fixed paths, parsed ahead.
     urls: Vec<(&'static str, Url)>,
-    headers: HeaderMap,
+    headers: Vec<(HeaderName, HeaderValue)>,
     auth_header: HeaderName,
     key_header: Option<HeaderName>,
     answer_limit: usize,
@@ -48,7 +48,7 @@ impl Transport {
             KeyPlace::Header(name) | KeyPlace::QuotedHeader(name) => Some(header_name(name)?),
             KeyPlace::Field(_) => None,
         };
-        let mut headers = HeaderMap::new();
+        let mut headers = Vec::new();
         for (name, value) in &settings.headers {
             let refuse = |cause| Invalid::Setting(format!("the header {name:?} {cause}"));
             let name = header_name(name.trim())?;
@@ -59,7 +59,7 @@ impl Transport {
             let mut value =
                 HeaderValue::try_from(value.trim()).map_err(|_| refuse("holds a control character"))?;
             value.set_sensitive(true);
-            headers.append(name, value);
+            headers.push((name, value));
         }
         let fixed = dialect.endpoints().iter().filter_map(|endpoint| endpoint.template());
         let urls = fixed.filter(|path| !path.contains('{')).map(|path| (path, join(&base, path))).collect();
@@ -75,7 +75,11 @@ impl Transport {
         };
         let mut request = reqwest::Request::new(frozen.method.clone(), url);
         let headers = request.headers_mut();
-        headers.clone_from(&self.headers);
+        // With room for those that reqwest and hyper add.
+        *headers = HeaderMap::with_capacity(self.headers.len() + 8);
+        for (name, value) in &self.headers {
+            headers.append(name, value.clone());
+        }
         headers.insert(&self.auth_header, secret.header.clone());
         if let (Some(name), Some(key)) = (&self.key_header, &frozen.key) {
             let value = match course.dialect.key_place {
@@ -142,7 +146,7 @@ fn unanswered(error: reqwest::Error) -> Reading {
 
 fn http_client(base: &Url, timeout: Duration, customise: Vec<Customise>) -> Result<reqwest::Client, Invalid> {
     let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
+        .user_agent(HeaderValue::from_static(concat!("onceward/", env!("CARGO_PKG_VERSION"))))
         // Shorter than an attempt, so that a connection that hangs is known to have sent nothing.
         .connect_timeout(timeout.mul_f64(0.8));
     #[cfg(feature = "native-tls")]

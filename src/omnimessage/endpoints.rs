@@ -27,11 +27,6 @@ crate::client::resources! {
     automation_events: AutomationEvents,
 }
 
-/// A POST to one object's path.
-fn post_to<O>(client: &crate::Client, path: &str, id: &str, body: &impl Serialize) -> Call<O> {
-    client.typed_post(Path::new(path).param(id), body)
-}
-
 impl Messages<'_> {
     /// Sends a message.
     pub fn send(self, message: &Message) -> Call<Outcome<Object>> {
@@ -77,12 +72,12 @@ impl WebhookEndpoints<'_> {
 
     /// Replaces an endpoint's signing secret.
     pub fn roll_secret(self, id: &str, options: &impl Serialize) -> Call<Outcome<SecretObject>> {
-        post_to(self.0, rules::WEBHOOK_ROLL_SECRET, id, options)
+        self.0.typed_post_to(rules::WEBHOOK_ROLL_SECRET, id, options)
     }
 
     /// Has a test event sent to an endpoint.
     pub fn test(self, id: &str, options: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::WEBHOOK_TEST, id, options)
+        self.0.typed_post_to(rules::WEBHOOK_TEST, id, options)
     }
 }
 
@@ -111,12 +106,12 @@ impl ContactLists<'_> {
 
     /// Puts contacts on a list.
     pub fn add_members(self, id: &str, members: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::LIST_ADD, id, members)
+        self.0.typed_post_to(rules::LIST_ADD, id, members)
     }
 
     /// Takes contacts off a list.
     pub fn remove_members(self, id: &str, members: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::LIST_REMOVE, id, members)
+        self.0.typed_post_to(rules::LIST_REMOVE, id, members)
     }
 }
 
@@ -128,22 +123,22 @@ impl Campaigns<'_> {
 
     /// Launches a campaign.
     pub fn launch(self, id: &str, options: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::CAMPAIGN_LAUNCH, id, options)
+        self.0.typed_post_to(rules::CAMPAIGN_LAUNCH, id, options)
     }
 
     /// Pauses a campaign.
     pub fn pause(self, id: &str, options: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::CAMPAIGN_PAUSE, id, options)
+        self.0.typed_post_to(rules::CAMPAIGN_PAUSE, id, options)
     }
 
     /// Resumes a paused campaign.
     pub fn resume(self, id: &str, options: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::CAMPAIGN_RESUME, id, options)
+        self.0.typed_post_to(rules::CAMPAIGN_RESUME, id, options)
     }
 
     /// Cancels a campaign.
     pub fn cancel(self, id: &str, options: &impl Serialize) -> Call<Outcome<Object>> {
-        post_to(self.0, rules::CAMPAIGN_CANCEL, id, options)
+        self.0.typed_post_to(rules::CAMPAIGN_CANCEL, id, options)
     }
 }
 
@@ -155,7 +150,7 @@ impl IntegrationSources<'_> {
 
     /// Replaces a source's key.
     pub fn roll_key(self, id: &str, options: &impl Serialize) -> Call<Outcome<SecretObject>> {
-        post_to(self.0, rules::SOURCE_ROLL_KEY, id, options)
+        self.0.typed_post_to(rules::SOURCE_ROLL_KEY, id, options)
     }
 
     /// Hands a platform's own webhook to a source, byte for byte.

@@ -15,13 +15,19 @@ use serde_json::value::RawValue;
 
 use crate::error::{Invalid, excerpt};
 
+/// Room for a small body, or for what follows a long string, so that neither has to be moved.
+const SLACK: usize = 512;
+
 /// The one serialisation of `value`.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid> {
-    let json = RefCell::new(Vec::with_capacity(256));
-    let sorter = Sorter { json: &json, fields: Vec::with_capacity(16), depth: 0 };
+    let json = RefCell::new(Vec::with_capacity(SLACK));
+    let sorter = Sorter { json: &json, fields: Vec::with_capacity(8), depth: 0 };
     let mut serializer = serde_json::Serializer::with_formatter(Sink(&json), sorter);
     value.serialize(&mut serializer).map_err(|error| Invalid::Body(error.to_string()))?;
-    Ok(json.take().into_boxed_slice().into())
+    let mut json = json.take();
+    // A call may wait a long time, and should hold little more than its body.
+    json.shrink_to(json.len() + SLACK);
+    Ok(json.into())
 }
 
 /// The top-level fields of a JSON object, unparsed. `None` if the bytes are anything else.
@@ -57,7 +63,11 @@ impl Write for Sink<'_> {
 
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.borrow_mut().write_all(bytes)
+        let mut json = self.0.borrow_mut();
+        if bytes.len() > SLACK {
+            json.reserve(bytes.len() + SLACK);
+        }
+        json.write_all(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

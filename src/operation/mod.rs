@@ -42,7 +42,7 @@ pub(crate) struct Request {
     /// The member on whose behalf it is made, if a member's token is used.
     pub member: Option<Arc<str>>,
     pub method: Method,
-    pub path: String,
+    pub path: Cow<'static, str>,
     pub key: Option<IdempotencyKey>,
     pub body: Bytes,
     pub frozen_at: SystemTime,
@@ -111,10 +111,8 @@ impl Operation {
 
 /// Reads one of the methods that an operation can have.
 pub(crate) fn method(name: &str) -> Result<Method, Invalid> {
-    [Method::POST, Method::GET, Method::PATCH, Method::PUT, Method::DELETE]
-        .into_iter()
-        .find(|method| method.as_str().eq_ignore_ascii_case(name))
-        .ok_or(Invalid::Method)
+    static METHODS: [Method; 5] = [Method::POST, Method::GET, Method::PATCH, Method::PUT, Method::DELETE];
+    METHODS.iter().find(|method| method.as_str().eq_ignore_ascii_case(name)).cloned().ok_or(Invalid::Method)
 }
 
 /// Shows neither the body nor the query, which may be personal.

@@ -26,11 +26,16 @@ const ILLEGAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add
 /// That path is `/members/a%2Fb/activity?after=x%26y`. Mistakes are reported when the call is made.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Path(Result<String, Invalid>);
+pub struct Path(Result<Cow<'static, str>, Invalid>);
 
 impl Path {
     /// A path in which each `{name}` awaits a [`param`](Self::param).
     pub fn new(template: impl Into<String>) -> Self {
+        Self(Ok(template.into().into()))
+    }
+
+    /// A path from an endpoint table, which need not be copied.
+    pub(crate) fn listed(template: &'static str) -> Self {
         Self(Ok(template.into()))
     }
 
@@ -43,7 +48,7 @@ impl Path {
             if matches!(value.as_str(), "" | "." | "..") {
                 return Err(Invalid::Path(format!("{} cannot be {value:?}", &path[gap])));
             }
-            path.replace_range(gap, &encoded(&value));
+            path.to_mut().replace_range(gap, &encoded(&value));
             Ok(path)
         }))
     }
@@ -52,20 +57,24 @@ impl Path {
     pub fn query(self, name: &str, value: impl Display) -> Self {
         Self(self.0.map(|path| {
             let joint = if path.contains('?') { '&' } else { '?' };
-            format!("{path}{joint}{}={}", encoded(name), encoded(&value.to_string()))
+            format!("{path}{joint}{}={}", encoded(name), encoded(&value.to_string())).into()
         }))
     }
 
     /// The path as it is sent: one leading slash, and nothing that a URL parser would rewrite.
-    pub(crate) fn checked(self) -> Result<String, Invalid> {
+    pub(crate) fn checked(self) -> Result<Cow<'static, str>, Invalid> {
         let given = self.0?;
-        let path = given.trim();
-        if let Some(cause) = fault(path) {
+        let plain = |pair: &[u8]| {
+            pair[1].is_ascii_alphanumeric()
+                || matches!(pair, [_, b'_' | b'-'])
+                || (pair[1] == b'/' && pair[0] != b'/')
+        };
+        let sent = if given.starts_with('/') && given.as_bytes().windows(2).all(plain) {
+            given
+        } else if let Some(cause) = fault(given.trim()) {
             return Err(Invalid::Path(cause.into()));
-        }
-        let sent = match utf8_percent_encode(path, ILLEGAL).into() {
-            Cow::Borrowed(_) if given.starts_with('/') && path.len() == given.len() => given,
-            encoded => format!("/{}", encoded.trim_start_matches('/')),
+        } else {
+            format!("/{}", utf8_percent_encode(given.trim().trim_start_matches('/'), ILLEGAL)).into()
         };
         // As it is sent and stored, so that whatever is accepted can be opened again.
         if sent.len() > LONGEST {
@@ -84,7 +93,7 @@ impl<T: AsRef<str>> From<T> for Path {
 
 /// A path's segments, and its query if it has one.
 pub(crate) fn split_query(path: &str) -> (&str, Option<&str>) {
-    path.split_once('?').map_or((path, None), |(segments, query)| (segments, Some(query)))
+    path.bytes().position(|byte| byte == b'?').map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])))
 }
 
 fn encoded(text: &str) -> Cow<'_, str> {

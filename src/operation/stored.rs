@@ -50,7 +50,7 @@ impl From<&Operation> for Stored {
             provider: request.provider.to_string(),
             member: request.member.as_deref().map(str::to_owned),
             method: request.method.to_string(),
-            path: request.path.clone(),
+            path: request.path.to_string(),
             key: request.key.as_ref().map(IdempotencyKey::to_string),
             body_base64: BASE64_STANDARD.encode(&request.body),
             frozen_at_ms: millis(request.frozen_at),

@@ -236,7 +236,7 @@ impl Entry {
             provider: client.dialect().name.into(),
             member: client.keyring.member.clone(),
             method: operation::method(row.text(13)?.unwrap_or_default()).map_err(|_| damaged("method"))?,
-            path: row.text(14)?.unwrap_or_default().to_owned(),
+            path: row.text(14)?.unwrap_or_default().to_owned().into(),
             key: row.text(15)?.map(IdempotencyKey::new).transpose().map_err(|_| damaged("key"))?,
             body: bytes(16)?,
             frozen_at: UNIX_EPOCH + duration(row.number(17)?),

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use secrecy::ExposeSecret;
-
 use super::store::{self, Cell};
 use super::{Outbox, Store, Worker};
 use crate::operation::fingerprint;
@@ -30,7 +28,7 @@ impl<DB: Store> Queue<DB> {
         if account.contains(char::is_control) || account.trim() != account {
             return refuse("has a control character or a space at an end, and so would name another queue");
         }
-        if account == client.keyring.current().text.expose_secret() {
+        if account.as_bytes() == client.keyring.current().text.needle() {
             return refuse("is the secret, which must not be stored");
         }
         let member = client.keyring.member.as_deref().unwrap_or_default();

@@ -67,7 +67,10 @@ impl Reading {
 pub(crate) fn classify(course: &Course<'_>, reply: Reply, now: SystemTime) -> Reading {
     let Course { dialect, endpoint, .. } = *course;
     let Reply { status, headers, body, oversize } = reply;
-    let text = |name: &str| headers.get(name)?.to_str().ok();
+    // An answer has few headers, so looking through them is cheaper than parsing and hashing a name.
+    let text = |name: &str| {
+        headers.iter().find(|(found, _)| found.as_str().eq_ignore_ascii_case(name))?.1.to_str().ok()
+    };
     let flag = |name: Option<&str>| match text(name?)?.trim() {
         yes if yes.eq_ignore_ascii_case("true") => Some(true),
         no if no.eq_ignore_ascii_case("false") => Some(false),

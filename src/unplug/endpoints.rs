@@ -32,7 +32,7 @@ impl Members<'_> {
 
     /// Adjusts a member's points.
     pub fn adjust_points(self, member_id: &str, adjustment: &PointsAdjustment) -> Call<Outcome<Object>> {
-        self.0.typed_post(Path::new(POINTS_ADJUSTMENTS).param(member_id), adjustment)
+        self.0.typed_post_to(POINTS_ADJUSTMENTS, member_id, adjustment)
     }
 }
 
@@ -56,21 +56,21 @@ impl Orders<'_> {
 
     /// Refunds an order. Only its key guards a refund, for 24 hours.
     pub fn refund(self, order_id: &str, refund: &impl Serialize) -> Call<Outcome<Object>> {
-        self.0.typed_post(Path::new(REFUNDS).param(order_id), refund)
+        self.0.typed_post_to(REFUNDS, order_id, refund)
     }
 }
 
 impl Offers<'_> {
     /// Grants an offer. Announced: unPLUG may not serve it yet.
     pub fn grant(self, offer_id: &str, grant: &impl Serialize) -> Call<Outcome<Object>> {
-        self.0.typed_post(Path::new(OFFER_GRANTS).param(offer_id), grant)
+        self.0.typed_post_to(OFFER_GRANTS, offer_id, grant)
     }
 }
 
 impl Challenges<'_> {
     /// Enrolls a member in a challenge. Announced: unPLUG may not serve it yet.
     pub fn enroll(self, challenge_id: &str, enrollment: &impl Serialize) -> Call<Outcome<Object>> {
-        self.0.typed_post(Path::new(CHALLENGE_ENROLLMENTS).param(challenge_id), enrollment)
+        self.0.typed_post_to(CHALLENGE_ENROLLMENTS, challenge_id, enrollment)
     }
 }
 
