@@ -11,6 +11,7 @@ use super::gate::{Caller, Gate};
 use super::observe::{Step, Telemetry};
 use crate::operation::path::split_query;
 use crate::response::Receipt;
+use crate::retry::pace::Signal;
 use crate::retry::{Course, Reading, Reply, Stop, Verdict, classify};
 use crate::{Cause, Error};
 
@@ -66,14 +67,22 @@ impl<W: World> Engine<W> {
             }
             attempts += 1;
             let limit = deadline.min(sent + policy.attempt_timeout);
-            let reading = match timeout_at(limit, self.world.exchange(course, &secret)).await {
+            let exchanged = timeout_at(limit, self.world.exchange(course, &secret)).await;
+            let cut_short = exchanged.is_err() && limit == deadline;
+            let reading = match exchanged {
                 Ok(Ok(reply)) => classify(course, reply, wall_clock),
                 Ok(Err(unanswered)) => unanswered,
                 Err(_) => Reading::unanswered(Cause::Timeout, None),
             };
             now = Instant::now();
             course.end_attempt(&reading);
-            pass.report(reading.signal(), now);
+            let in_turn = is_told_when(&reading) && pass.has_rivals();
+            if cut_short {
+                // The call's own deadline says nothing about the provider.
+                drop(pass);
+            } else {
+                pass.report(signal(&reading), now);
+            }
             let (number, status, cause) = (operation.attempts(), reading.status(), reading.cause());
             self.telemetry.report(course, Step::Attempt { number, status, cause, duration: now - sent });
 
@@ -98,7 +107,9 @@ impl<W: World> Engine<W> {
                     }
                 }
             } else {
-                let wait = course.wait(attempts, cause, reading.retry_after, self.world.random());
+                // Rivals keep their order only if the jitter does not grow. Else the most refused wakes last.
+                let rung = if in_turn { 1 } else { attempts };
+                let wait = course.wait(rung, cause, reading.retry_after, self.world.random());
                 let unrepeatable = course.may_repeat(wall_clock) == Err(Stop::Unrepeatable);
                 if spent || unrepeatable || wait >= deadline - now {
                     break Stop::Exhausted;
@@ -112,6 +123,18 @@ impl<W: World> Engine<W> {
         };
         Err(course.error(stop, last, attempts, started.elapsed(), self.world.wall_clock()))
     }
+}
+
+fn signal(reading: &Reading) -> Signal {
+    match reading.signal() {
+        Signal::Failed if reading.status() == Some(StatusCode::INTERNAL_SERVER_ERROR) => Signal::Erred,
+        signal => signal,
+    }
+}
+
+/// Whether this is a 429 whose `Retry-After` is a wait in itself, so that the backoff only adds jitter.
+fn is_told_when(reading: &Reading) -> bool {
+    reading.retry_after >= Some(Duration::from_secs(1)) && reading.cause() == Some(Cause::Throttled)
 }
 
 /// Names the endpoint for the gate. In a path that has no template, segments with digits count as ids.

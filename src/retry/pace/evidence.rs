@@ -20,6 +20,8 @@ const ONLY_RETRIES: u32 = 4;
 /// A call refused this often before, while later calls are served, is probably refused for its own sake.
 const THROTTLED_REPEATEDLY: u32 = 2;
 const FAILED_REPEATEDLY: u32 = 1;
+/// A quota is scarce when fewer calls than this have just been served.
+const SCARCE: f64 = 8.0;
 /// Refusals are dense, and so hardly random, when they make up this share of the last few answers.
 const DENSE_SHARE: f64 = 0.56;
 const RECENT_ANSWERS: f64 = 16.0;
@@ -75,6 +77,9 @@ struct Run {
     counted: u32,
     witnesses: u32,
     throttled: bool,
+    /// When the first 500 came, and how many calls that started later have had one too.
+    erred: Option<Instant>,
+    newcomers: u32,
     /// How often another lane was served meanwhile, and when that was last checked.
     bypassed: u32,
     checked: Option<Instant>,
@@ -88,11 +93,15 @@ pub(super) struct Evidence {
     /// When the call that was last served had started.
     reached: Option<Instant>,
     retries_served: u32,
+    /// Successes in about the last second, and when that count was last faded.
+    recent: f64,
+    faded: Option<Instant>,
 }
 
 impl Evidence {
     pub fn served(&mut self, ticket: &Ticket, in_flight: u32) {
         self.suspicion.lower(in_flight);
+        self.recent += 1.0;
         self.run = Run::default();
         self.refused_share -= self.refused_share / RECENT_ANSWERS;
         self.reached = Some(ticket.started);
@@ -107,10 +116,19 @@ impl Evidence {
         provider: &mut Provider,
         now: Instant,
     ) -> bool {
+        self.recent *= self.faded.replace(now).map_or(0.0, |faded| (-(now - faded).as_secs_f64()).exp());
+        let overtaken = self.has_overtaken(ticket.started);
         let run = &mut self.run;
         run.any = true;
         let repeatedly = if signal == Signal::Throttled { THROTTLED_REPEATEDLY } else { FAILED_REPEATEDLY };
-        if ticket.attempts >= repeatedly && Some(ticket.started) < self.reached {
+        if signal == Signal::Erred {
+            // Bad calls can fill a pool of workers. Only a call that comes after them tells that from an outage.
+            let newcomer = ticket.attempts == 0 && ticket.started > *run.erred.get_or_insert(now);
+            run.newcomers = run.newcomers.saturating_add(newcomer.into());
+            if run.newcomers < SUSPICIOUS {
+                return false;
+            }
+        } else if ticket.attempts >= repeatedly && overtaken {
             return false;
         }
         run.counted = run.counted.saturating_add(1);
@@ -121,7 +139,7 @@ impl Evidence {
         if provider.worked >= Some(*run.checked.get_or_insert(now)) && provider.worked != run.checked {
             (run.bypassed, run.checked) = (run.bypassed.saturating_add(1), provider.worked);
         }
-        if ticket.attempts == 0 || self.retries_served >= ONLY_RETRIES {
+        if ticket.attempts == 0 || signal == Signal::Erred || self.retries_served >= ONLY_RETRIES {
             run.witnesses = run.witnesses.saturating_add(1);
             self.suspicion.raise();
             provider.suspicion.raise();
@@ -132,6 +150,15 @@ impl Evidence {
     /// Refusals come back sooner than successes, so they must also outnumber the answers still to come.
     pub fn calls_for_pacing(&self, in_flight: u32, provider: &Provider) -> bool {
         (self.suspicion.is_high() || provider.suspicion.is_high()) && self.suspicion.0 >= in_flight.max(1)
+    }
+
+    /// Whether the call that was last served had started later than this.
+    pub fn has_overtaken(&self, started: Instant) -> bool {
+        Some(started) < self.reached
+    }
+
+    pub fn is_scarce(&self) -> bool {
+        self.recent < SCARCE
     }
 
     pub fn is_risky(&self) -> bool {

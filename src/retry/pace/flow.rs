@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::evidence::{Evidence, Provider};
 use super::window::Window;
-use super::{Signal, Ticket};
+use super::{Place, Signal, Ticket};
 
 // Spans are in seconds.
 
@@ -13,11 +13,19 @@ const FIRST_ROUND_TRIP: f64 = 0.05;
 const SHORTEST_ROUND_TRIP: f64 = 0.001;
 /// The weight of each new round trip in their average.
 const SMOOTHING: f64 = 0.125;
+/// What is left of the slowest round trip after each new one.
+const SLOWEST_DECAY: f64 = 0.99;
 /// A full window still lets a request through after this many round trips, in case the others hang.
 const STALL: f64 = 2.0;
 /// Timers are coarse, so a lane may catch up on this long, or this share of a round trip if that is more.
 const SLACK: (f64, f64) = (0.002, 0.1);
 const LONGEST_GAP: f64 = 5.0;
+
+/// A call that has made this many attempts is in danger, or is a bad one.
+const MANY_ATTEMPTS: u32 = 3;
+/// From then on each attempt lengthens the gap before its next by this share, so that the quota has room.
+const CAUTION: f64 = 0.5;
+const MOST_CAUTION: f64 = 1.5;
 
 /// A wall turns into a hold once it has shrunk the window below this.
 const COLLAPSED: f64 = 4.0;
@@ -36,10 +44,12 @@ const LOOKAHEAD: f64 = 0.25;
 const PROBE_RESERVE: usize = 16;
 
 /// A run of refusals that no later request has got past.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Wall {
     since: Instant,
     outage: bool,
+    /// How long the refusal took. A probe that hangs ties up its call, so few are sent.
+    took: f64,
     held: bool,
 }
 
@@ -51,9 +61,20 @@ struct Limit {
     sent: Instant,
     /// When the window last had no room for every call.
     tight: Instant,
+    /// The longest that a request has lately taken.
+    slowest: f64,
+    /// Whether any refusal has been a 429.
+    throttled: bool,
+    /// Whether any retry has been served.
+    rewarded: bool,
 }
 
 impl Limit {
+    fn new(window: Window, wall: Wall) -> Self {
+        let (sent, tight) = (wall.since, wall.since);
+        Self { window, wall: Some(wall), sent, tight, slowest: 0.0, throttled: false, rewarded: false }
+    }
+
     fn held_since(&self) -> Option<Instant> {
         self.wall.as_ref().filter(|wall| wall.held).map(|wall| wall.since)
     }
@@ -77,21 +98,45 @@ impl Flow {
         self.evidence.is_risky()
     }
 
-    /// When the next request may go, if not at once.
-    pub fn due(&self, waiting: usize, provider: &Provider) -> Option<Instant> {
+    pub fn is_scarce(&self) -> bool {
+        self.evidence.is_scarce()
+    }
+
+    /// When the next request may go, if not at once, given the `attempts` that its call has made.
+    pub fn due(&self, attempts: u32, waiting: usize, provider: &Provider) -> Option<Instant> {
         let limit = self.limit()?;
-        let paced = limit.window.gap(self.round_trip());
-        let gap = match limit.held_since() {
+        let caution = f64::from(attempts.saturating_add(1).saturating_sub(MANY_ATTEMPTS)) * CAUTION;
+        let paced = limit.window.gap(self.round_trip()) * (1.0 + caution.min(MOST_CAUTION));
+        let gap = match limit.wall.filter(|wall| wall.held) {
             // Another lane has got through since the last probe.
             Some(_) if provider.worked > Some(limit.sent) => SHORTEST_PROBE_GAP,
-            Some(since) => {
+            Some(Wall { since, took, .. }) => {
+                let unanswered = if self.in_flight > 0 { took } else { 0.0 };
                 let share = PROBE_SHARE.max(LONE_PROBE_SHARE / waiting.max(1) as f64);
-                ((limit.sent - since).as_secs_f64() * share).max(SHORTEST_PROBE_GAP).max(paced)
+                ((limit.sent - since).as_secs_f64() * share)
+                    .max(SHORTEST_PROBE_GAP)
+                    .max(paced)
+                    .max(unanswered)
             }
             None if f64::from(self.in_flight) >= limit.window.size() => paced.max(self.round_trip() * STALL),
             None => paced,
         };
         Some(limit.sent + Duration::from_secs_f64(gap.min(LONGEST_GAP)))
+    }
+
+    /// How long a slow answer takes.
+    pub fn slow_answer(&self) -> Duration {
+        Duration::from_secs_f64(self.round_trip().max(self.limit.as_ref().map_or(0.0, |limit| limit.slowest)))
+    }
+
+    /// Whether a call has probably failed for its own sake. Such calls can fill a pool of workers and look
+    /// like an outage, so they are left to use up their attempts.
+    pub fn lets_go(&self, place: Place) -> bool {
+        // Failures have another cause if retries work, or if those before this outage were 429s.
+        self.limit().is_some_and(|limit| !(limit.rewarded || limit.throttled && self.evidence.is_outage()))
+            && self.evidence.is_wall()
+            && place.attempts >= MANY_ATTEMPTS
+            && self.evidence.has_overtaken(place.started)
     }
 
     /// How many calls it is worth having in line, if there is a line.
@@ -110,6 +155,14 @@ impl Flow {
         }
     }
 
+    /// A request that was cut off counts too: its answer would have taken at least that long.
+    pub fn land(&mut self, ticket: &Ticket, now: Instant) {
+        self.in_flight -= 1;
+        if let Some(limit) = &mut self.limit {
+            limit.slowest = (now - ticket.sent).as_secs_f64().max(limit.slowest * SLOWEST_DECAY);
+        }
+    }
+
     pub fn served(&mut self, ticket: &Ticket, waiting: usize, now: Instant) {
         let took = (now - ticket.sent).as_secs_f64();
         self.round_trip = Some(self.round_trip.map_or(took, |mean| mean + (took - mean) * SMOOTHING));
@@ -121,6 +174,7 @@ impl Flow {
 
         let round_trip = self.round_trip();
         let Some(limit) = &mut self.limit else { return };
+        limit.rewarded |= ticket.attempts > 0;
         if let Some(wall) = limit.wall.take_if(|wall| ticket.sent >= wall.since) {
             limit.window.restart(wall.outage, round_trip, now);
             limit.tight = now;
@@ -138,17 +192,19 @@ impl Flow {
         if !self.evidence.refused(ticket, signal, provider, now) {
             return;
         }
+        let took = (now - ticket.sent).as_secs_f64();
+        let wall = Wall { since: now, outage: self.evidence.is_outage(), took, held: false };
         if self.limit.is_none() && self.evidence.calls_for_pacing(self.in_flight, provider) {
             let window = Window::new(f64::from(self.in_flight) + 1.0);
-            let wall = Some(Wall { since: now, outage: self.evidence.is_outage(), held: false });
-            self.limit = Some(Limit { window, wall, sent: now, tight: now });
+            self.limit = Some(Limit::new(window, wall));
         }
         let round_trip = self.round_trip();
         let Some(limit) = self.limit.as_mut().filter(|limit| limit.held_since().is_none()) else { return };
+        limit.throttled |= !wall.outage;
         limit.window.refused(self.evidence.is_dense(), round_trip, provider.crowd);
         if self.evidence.is_wall() {
             let held = limit.window.size() < COLLAPSED && self.evidence.calls_for_holding(provider);
-            limit.wall = Some(Wall { since: now, outage: self.evidence.is_outage(), held });
+            limit.wall = Some(Wall { held, ..wall });
         }
     }
 

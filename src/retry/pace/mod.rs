@@ -30,7 +30,9 @@ pub(crate) enum Signal {
     /// Any answer that shows the provider is working, refusals included.
     Served,
     Throttled,
-    /// A 5xx, or no whole answer.
+    /// A 500, which a bad request can cause as well as a bad provider.
+    Erred,
+    /// Any other 5xx, or no whole answer.
     Failed,
 }
 
@@ -69,9 +71,14 @@ impl Lane {
         self.flow.is_limited() && !self.is_idle_for(FORGET, now)
     }
 
-    /// The oldest call goes first, unless the request is likely to cost its sender an attempt.
-    fn next(&self) -> Option<Place> {
-        if self.flow.is_risky() { self.queue.least_tried() } else { Some(self.queue.oldest()?.0) }
+    /// Who goes next, and when. The oldest call goes first, unless the request is likely to cost an attempt.
+    fn next(&self, provider: &Provider) -> Option<(Place, Option<Instant>)> {
+        let (oldest, _) = self.queue.oldest()?;
+        if self.flow.lets_go(oldest) {
+            return Some((oldest, None));
+        }
+        let next = if self.flow.is_risky() { self.queue.least_tried()? } else { oldest };
+        Some((next, self.flow.due(next.attempts, self.queue.len(), provider)))
     }
 }
 
@@ -115,12 +122,23 @@ impl Pacer {
         self.granted.remove(&place).map(|ticket| Ticket { sent: now, ..ticket }).ok_or(due)
     }
 
+    /// How long a slow answer takes on this call's lane.
+    pub fn slow_answer(&self, place: Place) -> Duration {
+        self.lanes[place.slot].flow.slow_answer()
+    }
+
     pub fn leave(&mut self, place: Place, now: Instant) {
         if let Some(ticket) = self.granted.remove(&place) {
             self.finish(ticket, None, now);
         } else if self.lanes[place.slot].queue.remove(place).is_some() {
             self.release(place.slot, None, now);
         }
+    }
+
+    /// Whether other calls are being served from a scarce quota while this one tries.
+    pub fn has_rivals(&self, ticket: &Ticket) -> bool {
+        self.provider.worked >= Some(ticket.started)
+            && ticket.slot.is_some_and(|slot| self.lanes[slot].flow.is_scarce())
     }
 
     /// Ends an attempt. One that was cancelled has no signal.
@@ -131,7 +149,7 @@ impl Pacer {
         let Some(slot) = ticket.slot else { return };
         let lane = &mut self.lanes[slot];
         lane.used = now;
-        lane.flow.in_flight -= 1;
+        lane.flow.land(&ticket, now);
         match signal {
             Some(Signal::Served) => lane.flow.served(&ticket, lane.queue.len(), now),
             Some(signal) => lane.flow.refused(&ticket, signal, &mut self.provider, now),
@@ -183,8 +201,7 @@ impl Pacer {
     fn release(&mut self, slot: usize, asking: Option<Place>, now: Instant) -> Option<Instant> {
         let lane = &mut self.lanes[slot];
         loop {
-            let next = lane.next()?;
-            let due = lane.flow.due(lane.queue.len(), &self.provider);
+            let (next, due) = lane.next(&self.provider)?;
             if due > Some(now) {
                 let (oldest, waker) = lane.queue.oldest()?;
                 if Some(oldest) == asking {

@@ -15,6 +15,10 @@ const SLOWER: f64 = 1.2;
 const SLOWER_BESIDE_DOOMED: f64 = 1.1;
 /// Where the plain loop loses more than this share of the calls, its time is no yardstick.
 const FINISHED: f64 = 0.001;
+/// Under overload, the share of the calls that may be lost beyond the plain loop's, by not being sent late…
+const UNSENT: f64 = 0.04;
+/// …and the share that may run and yet be reported as failed.
+const CUT_OFF: f64 = 0.006;
 
 /// The shapes with goals of their own: the most wasted requests, and the most seconds.
 const GOALS: &[(&str, f64, f64)] = &[
@@ -26,20 +30,37 @@ const GOALS: &[(&str, f64, f64)] = &[
 
 /// The shapes that miss a bound, with what they are held to instead: calls lost, and the time ratio.
 const MISSES: &[(&str, f64, f64)] = &[
-    // Too few calls to tell a limit from bad luck, so they are not paced.
-    ("bucket 2/s, few workers", 3.0, SLOWER),
+    // A call can be refused six times before so few calls have shown a limit.
+    ("bucket 2/s, 5 workers", 1.0, SLOWER),
+    ("bucket 2/s, 5 workers, no Retry-After", 2.0, SLOWER),
+    ("bucket 5/s, 5 workers", 1.0, SLOWER),
+    ("bucket 200/s, no Retry-After, few workers", 0.5, SLOWER),
     // On a shared quota, refusals that others cause look random, and more of them are put up with.
-    ("200/s, 4 clients", 4.0, SLOWER),
-    ("200/s, a greedy neighbour", 2.0, SLOWER),
-    // A probe sent just before the end hangs for a whole timeout.
-    ("hangs for 30 s", 0.0, 1.3),
+    ("200/s, 4 clients", 3.0, SLOWER),
+    ("200/s, a greedy neighbour", 1.0, SLOWER),
+    // Each new outage costs an attempt to the calls that were just let through.
+    ("down for 1 s in every 1.3", 15.0, SLOWER),
+    // The price of telling an outage from a run of bad calls.
+    ("500 to all for 10 s", 12.0, SLOWER),
+    ("500 to all for 60 s", 12.0, SLOWER),
+    ("500 to all for 60 s, few workers", 15.0, SLOWER),
+    // No call is ever held here. The time is that of the luckiest backoff, and the two loops roll different dice.
+    ("16 calls in a row always 500", 0.0, 2.0),
+    // Bad calls that fill the pool look like an outage.
+    ("30 % of calls always 429", 0.0, 2.5),
+    ("half the calls always 503", 0.0, 2.0),
+    ("16 calls in a row always 503", 0.0, 40.0),
+    ("48 calls in a row always 500", 0.0, 15.0),
 ];
 
 /// Also prints the shape's row of the table in docs/pacing.md, which takes the mean of `SEEDS` runs.
 fn compare(shape: &Shape) -> [Figures; 2] {
     let seeds = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     let figures = [Sender::Plain, Sender::Onceward].map(|sender| measure(shape, sender, seeds));
-    let [plain, ours] = figures.map(|of| format!("{:.1} | {:.0} | {:.1}", of.lost, of.wasted, of.seconds));
+    let [plain, ours] = figures.map(|of| {
+        let ran = if of.ran > 0.0 { format!(" ({:.1} ran)", of.ran) } else { String::new() };
+        format!("{:.1}{ran} | {:.0} | {:.1}", of.lost, of.wasted, of.seconds)
+    });
     println!("| {} | {} | {} | {plain} | {ours} |", shape.name, shape.calls, shape.workers);
     figures
 }
@@ -56,12 +77,14 @@ fn check(shapes: Vec<Shape>) {
         let unlucky = (3.0 * shape.calls as f64 * random.powi(5)).ceil();
         let time = |figures: Figures| if random > 0.0 { figures.bulk_seconds } else { figures.seconds };
         let slower = if shape.weather.doomed == Doomed::Nobody { SLOWER } else { SLOWER_BESIDE_DOOMED };
-        let (lost, slower) = listed(MISSES).unwrap_or((unlucky, slower));
+        let overloaded = shape.overloaded.then_some(plain.lost + UNSENT * shape.calls as f64);
+        let (lost, slower) = listed(MISSES).unwrap_or((overloaded.unwrap_or(unlucky), slower));
+        let ran = if shape.overloaded { CUT_OFF * shape.calls as f64 } else { 0.0 };
         let (wasted, seconds) = listed(GOALS).unwrap_or((1.1 * plain.wasted, f64::INFINITY));
 
         let yardstick = plain.lost <= FINISHED * shape.calls as f64;
         let slow = time(ours) > seconds || (yardstick && time(ours) > slower * time(plain));
-        if slow || ours.lost > lost || ours.wasted > wasted {
+        if slow || ours.lost > lost || ours.ran > ran || ours.wasted > wasted {
             faults.push(format!("{}: {ours:.1?}, against the plain loop's {plain:.1?}", shape.name));
         }
     }
@@ -96,4 +119,9 @@ fn outages() {
 #[test]
 fn calls_that_always_fail() {
     check(shapes::doomed());
+}
+
+#[test]
+fn calls_that_keep_arriving() {
+    check(shapes::streams());
 }

@@ -34,8 +34,10 @@ pub enum Doomed {
     Nobody,
     /// One call in ten, on an endpoint of their own.
     Endpoint,
-    /// One call in ten, among the others.
-    Calls,
+    /// This share of the calls, among the others.
+    Calls(f64),
+    /// This many calls in a row, after the first fifty.
+    Run(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +45,7 @@ pub enum Answer {
     Served,
     Throttled(Option<u64>),
     Unavailable,
+    InternalError,
     Dropped,
     Hang,
 }
@@ -55,9 +58,13 @@ pub struct Weather {
     pub retry_after: RetryAfter,
     /// The mean time to serve a request. A refusal takes no longer than `REFUSAL`.
     pub latency: f64,
+    /// This share of the requests that are served take five times as long.
+    pub stragglers: f64,
     /// The answer given during `outage`, to `doomed` calls, and to a `random` share of requests.
     pub fault: Answer,
     pub outage: Range<f64>,
+    /// The outage comes back this often.
+    pub period: f64,
     pub doomed: Doomed,
     pub random: f64,
 }
@@ -85,9 +92,14 @@ impl Provider {
     pub fn answer(&mut self, doomed: bool, now: f64) -> (Answer, f64) {
         let spread = self.dice.random_range(0.75..1.25);
         let (serving, refusal) = (self.weather.latency * spread, self.weather.latency.min(REFUSAL) * spread);
-        if doomed || self.weather.outage.contains(&now) || self.dice.random_bool(self.weather.random) {
+        if doomed
+            || self.weather.outage.contains(&(now % self.weather.period))
+            || self.dice.random_bool(self.weather.random)
+        {
             return (self.weather.fault, refusal);
         }
+        let straggles = self.weather.stragglers > 0.0 && self.dice.random_bool(self.weather.stragglers);
+        let serving = if straggles { 5.0 * serving } else { serving };
         let Some(wait) = self.wait(now, serving - refusal * WIRE) else {
             return (Answer::Served, serving);
         };

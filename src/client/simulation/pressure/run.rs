@@ -7,7 +7,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::super::{Secret, Server, SimulatedClient, reply};
 use super::provider::{Answer, Doomed, Provider};
@@ -17,6 +17,7 @@ use crate::retry::{Reading, Reply};
 use crate::{Cause, Dialect, Endpoint, Operation, RetryPolicy};
 
 const DOOMED_SHARE: f64 = 0.1;
+const DOOMED_FROM: usize = 50;
 const DOOMED_BODY: &str = r#"{"doomed":true}"#;
 /// Each prefix of this is an endpoint.
 const LONGEST_PATH: &str = "/abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -33,6 +34,8 @@ pub enum Sender {
 pub struct Figures {
     /// Calls that failed though they could have succeeded.
     pub lost: f64,
+    /// Those of them that the provider ran.
+    pub ran: f64,
     /// Requests beyond one for each success.
     pub wasted: f64,
     /// Until the last success.
@@ -46,6 +49,7 @@ struct Scene {
     dice: Mutex<StdRng>,
     start: Instant,
     calls: AtomicUsize,
+    served: AtomicUsize,
     figures: Mutex<Figures>,
     successes: Mutex<Vec<f64>>,
 }
@@ -54,6 +58,7 @@ impl Scene {
     async fn request(&self, doomed: bool, ours: bool) -> Answer {
         let (answer, takes) = lock(&self.provider).answer(doomed, self.start.elapsed().as_secs_f64());
         lock(&self.figures).wasted += f64::from(ours && answer != Answer::Served);
+        self.served.fetch_add(usize::from(ours && answer == Answer::Served), Relaxed);
         sleep(if answer == Answer::Hang { ATTEMPT_TIMEOUT } else { Duration::from_secs_f64(takes) }).await;
         answer
     }
@@ -81,6 +86,7 @@ impl Server for Arc<Scene> {
             Answer::Throttled(None) => Ok(reply(429, &[], "")),
             Answer::Throttled(Some(wait)) => Ok(reply(429, &[("retry-after", &wait.to_string())], "")),
             Answer::Unavailable => Ok(reply(503, &[], "")),
+            Answer::InternalError => Ok(reply(500, &[], "")),
             Answer::Dropped => Err(Reading::unanswered(Cause::Dropped, None)),
             Answer::Hang => Err(Reading::unanswered(Cause::Timeout, None)),
         }
@@ -94,6 +100,7 @@ pub fn measure(shape: &Shape, sender: Sender, seeds: u32) -> Figures {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         let figures = runtime.unwrap().block_on(run(shape, sender, seed.into()));
         mean.lost += figures.lost / f64::from(seeds);
+        mean.ran += figures.ran / f64::from(seeds);
         mean.wasted += figures.wasted / f64::from(seeds);
         mean.bulk_seconds += figures.bulk_seconds / f64::from(seeds);
         mean.seconds += figures.seconds / f64::from(seeds);
@@ -110,9 +117,15 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
         .fold(Dialect::new("simulated"), |dialect, path| dialect.endpoint(Endpoint::post(path).keyed()));
     let job: Arc<[_]> = (0..shape.calls)
         .map(|number| {
-            let doomed = shape.weather.doomed != Doomed::Nobody && dice.random_bool(DOOMED_SHARE);
+            let doomed = match shape.weather.doomed {
+                Doomed::Nobody => false,
+                Doomed::Endpoint => dice.random_bool(DOOMED_SHARE),
+                Doomed::Calls(share) => dice.random_bool(share),
+                Doomed::Run(length) => (DOOMED_FROM..DOOMED_FROM + length).contains(&number),
+            };
             let apart = doomed && shape.weather.doomed == Doomed::Endpoint;
-            (paths[if apart { shape.endpoints } else { number % shape.endpoints }], doomed)
+            let arrival = Duration::from_secs_f64(number as f64 * shape.interval);
+            (paths[if apart { shape.endpoints } else { number % shape.endpoints }], doomed, arrival)
         })
         .collect();
     let scene = Arc::new(Scene {
@@ -120,6 +133,7 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
         dice: Mutex::new(StdRng::seed_from_u64(dice.random())),
         start: Instant::now(),
         calls: AtomicUsize::new(0),
+        served: AtomicUsize::new(0),
         figures: Mutex::default(),
         successes: Mutex::default(),
     });
@@ -140,16 +154,20 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
         .map(|_| Arc::new(SimulatedClient::new(dialect.clone(), scene.clone(), dice.random())))
         .collect();
 
+    let deadline = Duration::from_secs_f64(shape.deadline);
     let mut workers = JoinSet::new();
     for client in clients.iter().cycle().take(shape.workers) {
         let (client, scene, job) = (client.clone(), scene.clone(), job.clone());
         workers.spawn(async move {
-            while let Some((path, doomed)) = job.get(scene.calls.fetch_add(1, Relaxed)) {
+            while let Some((path, doomed, arrival)) = job.get(scene.calls.fetch_add(1, Relaxed)) {
+                if !arrival.is_zero() {
+                    sleep_until(scene.start + *arrival).await;
+                }
                 let done = if sender == Sender::Plain {
-                    scene.plain_call(*doomed, true).await
+                    timeout(deadline, scene.plain_call(*doomed, true)).await == Ok(true)
                 } else {
                     let operation = client.post(path, if *doomed { DOOMED_BODY } else { "{}" }, None);
-                    client.send(&operation, &RetryPolicy::default()).await.is_ok()
+                    client.send(&operation, &RetryPolicy::default().deadline(deadline)).await.is_ok()
                 };
                 if done {
                     lock(&scene.successes).push(scene.start.elapsed().as_secs_f64());
@@ -162,5 +180,6 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
     workers.join_all().await;
     let successes = lock(&scene.successes);
     let until = |percent: usize| successes[(successes.len() - 1) * percent / 100];
-    Figures { seconds: until(100), bulk_seconds: until(99), ..*lock(&scene.figures) }
+    let ran = (scene.served.load(Relaxed) - successes.len()) as f64;
+    Figures { ran, seconds: until(100), bulk_seconds: until(99), ..*lock(&scene.figures) }
 }

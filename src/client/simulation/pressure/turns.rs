@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::client::gate::{Caller, Gate, Pass};
-use crate::retry::pace::Signal::{self, Failed, Served, Throttled};
+use crate::retry::pace::Signal::{self, Erred, Failed, Served, Throttled};
 
 const LANE: u64 = 0;
 const OTHER_LANE: u64 = 1;
@@ -98,11 +98,26 @@ async fn ten_thousand_calls_go_oldest_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_ends_at_the_deadline() {
+async fn a_wait_ends_while_an_answer_would_still_be_in_time() {
     let (gate, now) = (held().await, Instant::now());
     let caller = Caller { lane: LANE, started: now, now, attempts: 0 };
-    assert!(gate.enter(caller, now + ROUND_TRIP).await.is_none());
+    assert!(gate.enter(caller, now + 2 * ROUND_TRIP).await.is_none());
     assert_eq!(now.elapsed(), ROUND_TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_full_of_500s_is_held_only_once_later_calls_fail_too() {
+    let (gate, started) = (Gate::default(), Instant::now());
+    for attempts in (0..6).flat_map(|attempts| [attempts; 16]) {
+        at_once(&gate, LANE, started, attempts, Erred).await;
+    }
+    for _ in 0..8 {
+        at_once(&gate, LANE, Instant::now(), 0, Erred).await;
+    }
+    for _ in 0..7 {
+        at_once(&gate, LANE, started, 1, Erred).await;
+    }
+    assert!(gate.room().is_some());
 }
 
 #[tokio::test(start_paused = true)]
