@@ -146,3 +146,36 @@ impl Serialize for Exact<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn operation(text: &str) -> Result<Operation, Failure> {
+        let client = Client::builder(onceward::fomopay::dialect())
+            .base_url("http://127.0.0.1:1/v1")
+            .secret("s")
+            .build()?;
+        read(&mut text.as_bytes(), 1)?.unwrap().operation(&client)
+    }
+
+    #[test]
+    fn a_line_as_people_save_it_gives_the_typed_calls_bytes() {
+        let line = r#"{"method": "post", "path": "Payments/", "key": "k", "body": {"b": "\u00e9", "a": 0.12345678901234567890}}"#;
+        let operation = operation(&format!("\u{feff}{line}\r\n")).unwrap();
+        assert_eq!((operation.method(), operation.path()), (&Method::POST, "/payments"));
+        assert_eq!(operation.body(), r#"{"a":0.12345678901234567890,"b":"é"}"#.as_bytes());
+    }
+
+    #[test]
+    fn a_line_that_could_go_out_under_a_new_key_is_refused() {
+        let cases = [
+            (r#"{"path": "/payments", "Key": "k"}"#, "unknown field `Key`"),
+            (r#"{"path": "/payments", "first_sent_at": 1767528000}"#, "needs the `key`"),
+            (r#"["/payments"]"#, "not a JSON object"),
+        ];
+        for (line, cause) in cases {
+            assert!(operation(line).unwrap_err().to_string().contains(cause), "{line}");
+        }
+    }
+}

@@ -76,6 +76,9 @@ impl fmt::Display for State {
     }
 }
 
+/// How many attempts the row `d` may have made.
+pub(super) const ATTEMPTS: &str = "d.attempts + CASE WHEN d.claimed_at IS NULL THEN 0 ELSE 1 END";
+
 /// How the `result` column spells each verdict. These words are stored, so they never change.
 const RESULTS: [(&str, Verdict); 18] = [
     ("created", Verdict::Done(Success::Created)),
@@ -215,13 +218,12 @@ impl Entry {
         RESULTS.iter().find(|(_, verdict)| Some(*verdict) == self.verdict).map(|(name, _)| *name)
     }
 
-    /// The start of a query for [`read`](Self::read). To anyone but its holder, an open claim is a doubt.
-    pub(super) fn select<DB: Store>(holding_claim: bool) -> String {
-        let doubt_since =
-            if holding_claim { "d.doubt_since" } else { "coalesce(d.doubt_since, d.claimed_at)" };
+    /// The start of a query for [`read`](Self::read). An open claim reads as an attempt that left doubt.
+    pub(super) fn select<DB: Store>() -> String {
         format!(
-            "SELECT d.id, d.state, d.pruned, d.due_at, d.fence, d.attempts, {now} - {doubt_since}, d.scope, d.result,
-                d.flag, d.status, d.request_id, d.answer, r.method, r.path, r.key, r.body, r.frozen_at, r.enqueued_at, d.note
+            "SELECT d.id, d.state, d.pruned, d.due_at, d.fence, {ATTEMPTS},
+                {now} - coalesce(d.doubt_since, d.claimed_at), d.scope, d.result, d.flag,
+                d.status, d.request_id, d.answer, r.method, r.path, r.key, r.body, r.frozen_at, r.enqueued_at, d.note
             FROM onceward_deliveries d JOIN onceward_requests r ON r.id = d.id",
             now = DB::NOW
         )

@@ -194,7 +194,7 @@ impl<DB: Store> Queue<DB> {
     }
 
     async fn select(&self, condition: &str, cells: &[Cell<'_>]) -> Result<Vec<Entry>, Error> {
-        let rows = self.query(format!("{} WHERE {condition}", Entry::select::<DB>(false)), cells).await?;
+        let rows = self.query(format!("{} WHERE {condition}", Entry::select::<DB>()), cells).await?;
         rows.iter().map(|row| Ok(Entry::read(row, &self.client)?)).collect()
     }
 }

@@ -47,7 +47,7 @@ impl<DB: Store> Queue<DB> {
         requests: &str,
     ) -> Result<u64, Error> {
         let deliveries = format!(
-            "{deliveries} WHERE id IN (SELECT id FROM onceward_deliveries
+            "{deliveries} WHERE id IN (SELECT id FROM onceward_deliveries d
                 WHERE queue = $1 AND state IN ('done', 'rejected') AND {pruned} AND due_at <= {now} - $2 AND flag IS NULL
                 LIMIT {PAGE} {lock}) RETURNING id",
             now = DB::NOW,

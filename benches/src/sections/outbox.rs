@@ -3,6 +3,9 @@
 use std::time::Instant;
 
 use crate::Result;
+use crate::body::{Body, Message};
+use crate::contenders::peers::Patience;
+use crate::contenders::{Contender, drive};
 use crate::database::Database;
 use crate::database::Store::{self, Postgres, Sqlite};
 use crate::queues::Library::{self, Apalis, Graphile, Onceward};
@@ -44,8 +47,10 @@ async fn drain_rates() -> Result {
             runs.push((store, Setup { library, concurrency: CONCURRENCY, batch }, Vec::new()));
         }
     }
+    let mut ceiling = Vec::new();
     // Interleaved, so that a slow spell falls on all alike.
     for _ in 0..ROUNDS {
+        ceiling.push(rate_with_no_queue().await?);
         for (store, setup, rates) in &mut runs {
             let writes = if setup.library == Onceward || setup.batch.is_some() { WRITES } else { FEW_WRITES };
             rates.push(drain_rate(*store, *setup, writes).await?);
@@ -56,10 +61,24 @@ async fn drain_rates() -> Result {
         let settings = setup
             .batch
             .map_or("default".into(), |batch| format!("tuned, batches of {}", whole(batch as f64)));
-        let range = format!("{} to {}", whole(quantile(&rates, 0.0)), whole(quantile(&rates, 1.0)));
-        row(&[store.name(), setup.library.name(), &settings, &whole(median(&rates)), &range]);
+        rate_row([store.name(), setup.library.name(), &settings], &rates);
     }
+    rate_row(["none", "none", "the POSTs alone, with tuned reqwest"], &ceiling);
     Ok(())
+}
+
+fn rate_row([store, queue, settings]: [&str; 3], rates: &[f64]) {
+    let range = format!("{} to {}", whole(quantile(rates, 0.0)), whole(quantile(rates, 1.0)));
+    row(&[store, queue, settings, &whole(median(rates)), &range]);
+}
+
+/// What a queue that cost nothing would reach.
+async fn rate_with_no_queue() -> Result<f64> {
+    let server = Server::start(Weather::Fair)?;
+    let sender = Contender::Tuned.connect(&server.url, Patience::Usual)?;
+    let bodies = (0..WRITES).map(|number| Body::one(Message::numbered(number))).collect();
+    let started = Instant::now();
+    Ok(drive(sender, bodies, WRITES, CONCURRENCY).await as f64 / started.elapsed().as_secs_f64())
 }
 
 async fn drain_rate(store: Store, setup: Setup, writes: usize) -> Result<f64> {

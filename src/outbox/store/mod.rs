@@ -25,7 +25,7 @@ pub trait Driver: Database<Row: Columns> {
     const BEFORE_HOOKS: Option<&str> = None;
     /// The database's clock, in Unix milliseconds.
     const NOW: &str;
-    /// Ends a `SELECT` whose rows no other worker may take.
+    /// Ends a `SELECT` whose rows of the table `d` no other worker may take.
     const SKIP_LOCKED: &str = "";
     /// How often an idle worker looks for work that it was not told of.
     const POLL: Duration;

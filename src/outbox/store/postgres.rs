@@ -25,7 +25,7 @@ impl Driver for Postgres {
         SET LOCAL plan_cache_mode = DEFAULT",
     );
     const NOW: &str = "(SELECT floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint)";
-    const SKIP_LOCKED: &str = "FOR NO KEY UPDATE SKIP LOCKED";
+    const SKIP_LOCKED: &str = "FOR NO KEY UPDATE OF d SKIP LOCKED";
     const POLL: Duration = Duration::from_secs(1);
     const BATCH: usize = 1024;
 

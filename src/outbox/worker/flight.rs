@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
@@ -51,6 +51,8 @@ pub(super) struct Flight {
     /// Holds the secret whose scope the claim recorded, even if the client's changes meanwhile.
     pub keyring: Arc<Keyring>,
     pub lease: Lease,
+    /// One permit for each attempt that the worker may have under way.
+    pub slots: Arc<Semaphore>,
     pub stopping: watch::Receiver<bool>,
 }
 
@@ -60,6 +62,12 @@ pub(super) struct Landing {
     /// How long until it is due again, if it is still pending.
     pub wait: Duration,
     pub access: Access,
+}
+
+impl Landing {
+    fn unsent(entry: Entry) -> Self {
+        Self { entry, wait: Duration::ZERO, access: Access::Untested }
+    }
 }
 
 /// What an attempt showed about the secret.
@@ -78,13 +86,18 @@ pub(super) enum Access {
 
 impl Flight {
     pub async fn fly(self) -> Landing {
-        let Self { mut entry, keyring, lease, mut stopping } = self;
+        let Self { mut entry, keyring, lease, slots, mut stopping } = self;
         if let Some(receipt) = entry.receipt() {
             // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
             entry.operation.progress().attempts += u32::from(entry.flag.is_some());
             entry.succeed(receipt.success, receipt.answer);
-            return Landing { entry, wait: Duration::ZERO, access: Access::Untested };
+            return Landing::unsent(entry);
         }
+        let slot = tokio::select! {
+            biased;
+            slot = slots.acquire() => slot,
+            _ = stopping.wait_for(|stopping| *stopping) => return Landing::unsent(entry),
+        };
         let (client, operation) = (entry.client.clone(), entry.operation.clone());
         let policy = client.policy().attempts(1);
         let (course, telemetry) = (client.course(&operation, &policy), &client.engine().telemetry);
@@ -102,8 +115,10 @@ impl Flight {
             call.as_mut().poll(context).map(Some)
         });
         let Some(result) = result.await else {
-            return Landing { entry, wait: Duration::ZERO, access: Access::Untested };
+            return Landing::unsent(entry);
         };
+
+        drop(slot);
 
         let result = result.and_then(Receipt::check_json);
         let summary = result.as_ref().map(|receipt| (receipt.success.name(), receipt.answer.status));

@@ -5,6 +5,7 @@ mod hooks;
 mod pause;
 mod round;
 mod shift;
+mod tempo;
 
 use std::fmt;
 use std::time::Duration;
@@ -38,7 +39,7 @@ impl<DB: Store> Worker<DB> {
         Self { queue, concurrency: 128, lease: Duration::from_secs(30), hook: None }
     }
 
-    /// The most entries that it holds at once, from 1 to 65,536. Default: 128.
+    /// The most attempts that it has under way at once, from 1 to 65,536. Default: 128.
     pub fn concurrency(self, entries: usize) -> Self {
         Self { concurrency: entries, ..self }
     }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Worker;
 use super::flight::{Landing, Moment};
 use crate::operation::Scope;
+use crate::outbox::entry::ATTEMPTS;
 use crate::outbox::store::{Cell, Columns, duration, query, query_batch};
 use crate::outbox::{Entry, EntryId, Error, Store};
 
@@ -43,8 +44,6 @@ pub(super) struct Committed {
     /// The entries whose leases were renewed, if that was due.
     pub renewed: Option<HashSet<EntryId>>,
     pub claimed: Vec<Entry>,
-    /// The place of the last entry claimed.
-    pub reached: Place,
 }
 
 impl<DB: Store> Round<'_, DB> {
@@ -73,11 +72,11 @@ impl<DB: Store> Round<'_, DB> {
         let stored = self.store(&mut transaction).await?;
         let renewed =
             if at.steady >= self.renew_at { Some(self.renew(&mut transaction).await?) } else { None };
-        let (claimed, reached) = self.claim(&mut transaction).await?;
+        let claimed = self.claim(&mut transaction).await?;
         self.record_pause(&mut transaction).await?;
         self.run_hooks(&mut transaction, &stored).await?;
         transaction.commit().await?;
-        Ok(Committed { at, renewed, claimed, reached })
+        Ok(Committed { at, renewed, claimed })
     }
 
     /// Doubt that the row gained during the flight, from a repeated enqueue, is kept.
@@ -124,43 +123,36 @@ impl<DB: Store> Round<'_, DB> {
 
     /// A claim is the record that the write may have been sent. If it is never settled, the next claim
     /// turns it into doubt, and keeps the scope that it was made in.
-    async fn claim(&self, connection: &mut DB::Connection) -> Result<(Vec<Entry>, Place), sqlx::Error> {
+    async fn claim(&self, connection: &mut DB::Connection) -> Result<Vec<Entry>, sqlx::Error> {
         if self.claim == 0 {
-            return Ok((Vec::new(), self.from));
+            return Ok(Vec::new());
         }
+        let Worker { queue, lease, .. } = self.worker;
         let due = format!(
-            "SELECT due_at, id FROM onceward_deliveries
-            WHERE queue = $1 AND state = 'pending' AND pruned = 0 AND (due_at, id) > ($2, $3) AND due_at <= {now}
-            ORDER BY due_at, id LIMIT $4 {lock}",
+            "{select} WHERE d.queue = $1 AND d.state = 'pending' AND d.pruned = 0
+                AND (d.due_at, d.id) > ($2, $3) AND d.due_at <= {now} ORDER BY d.due_at, d.id LIMIT $4 {lock}",
+            select = Entry::select::<DB>(),
             now = DB::NOW,
             lock = DB::SKIP_LOCKED
         );
-        let cells = [self.worker.queue.id, self.from.0, self.from.1, self.claim as i64].map(Cell::from);
-        let due = query::<DB>(connection, due, &cells).await?;
-        let reached = due
-            .last()
-            .map_or(Ok(self.from), |last| Ok::<_, sqlx::Error>((last.number(0)?, last.number(1)?)))?;
-        let rows = due.iter().map(|row| {
-            Ok([row.number(1)?.into(), self.worker.lease.into(), self.scope.0.cast_signed().into()])
-        });
-        let rows = rows.collect::<Result<Vec<[Cell<'_>; 3]>, sqlx::Error>>()?;
+        let cells = [queue.id, self.from.0, self.from.1, self.claim as i64].map(Cell::from);
+        let rows = query::<DB>(connection, due, &cells).await?;
+        let mut claimed =
+            rows.iter().map(|row| Entry::read(row, &queue.client)).collect::<Result<Vec<_>, _>>()?;
+        claimed.iter_mut().for_each(|entry| entry.fence += 1);
 
-        let columns = ["entry", "lease", "scope"];
         let take = format!(
             "UPDATE onceward_deliveries AS d SET fence = d.fence + 1, claimed_at = {now}, due_at = {now} + batch.lease,
-                doubt_since = coalesce(d.doubt_since, d.claimed_at),
-                attempts = d.attempts + CASE WHEN d.claimed_at IS NULL THEN 0 ELSE 1 END,
+                doubt_since = coalesce(d.doubt_since, d.claimed_at), attempts = {ATTEMPTS},
                 scope = CASE WHEN coalesce(d.doubt_since, d.claimed_at) IS NULL THEN batch.scope ELSE d.scope END
             FROM batch WHERE d.id = batch.entry",
             now = DB::NOW
         );
-        query_batch::<DB, _>(connection, columns, &rows, &take).await?;
-        let read = format!("{} JOIN batch ON batch.entry = d.id", Entry::select::<DB>(true));
-        let rows = query_batch::<DB, _>(connection, columns, &rows, &read).await?;
-        Ok((
-            rows.iter().map(|row| Entry::read(row, &self.worker.queue.client)).collect::<Result<_, _>>()?,
-            reached,
-        ))
+        let scope = self.scope.0.cast_signed();
+        let rows: Vec<_> =
+            claimed.iter().map(|entry| [entry.id.0.into(), (*lease).into(), scope.into()]).collect();
+        query_batch::<DB, _>(connection, ["entry", "lease", "scope"], &rows, &take).await?;
+        Ok(claimed)
     }
 
     async fn record_pause(&self, connection: &mut DB::Connection) -> Result<(), sqlx::Error> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
@@ -14,8 +14,9 @@ use super::Worker;
 use super::flight::{Flight, Landing, Lease};
 use super::pause::Pause;
 use super::round::{HEAD, Place, Round, next_due};
+use super::tempo::Tempo;
 use crate::key::lock;
-use crate::outbox::{EntryId, Error, Store};
+use crate::outbox::{EntryId, Error, State, Store};
 
 /// The least time between two looks at the queue when the first found nothing to take.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -39,6 +40,8 @@ pub(super) struct Shift<DB: Store> {
     /// Results that are not yet stored.
     landed: Vec<Landing>,
     pause: Pause,
+    slots: Arc<Semaphore>,
+    tempo: Tempo,
     /// Whether the last claim got all it asked for, and if so from where to go on, and since when.
     backlog: Option<(Place, Instant)>,
     look_at: Instant,
@@ -52,6 +55,8 @@ impl<DB: Store> Shift<DB> {
     pub fn new(worker: Worker<DB>, until_empty: bool) -> Self {
         let now = Instant::now();
         Self {
+            slots: Arc::new(Semaphore::new(worker.concurrency)),
+            tempo: Tempo::new(),
             worker,
             until_empty,
             stopping: watch::Sender::new(false),
@@ -157,7 +162,8 @@ impl<DB: Store> Shift<DB> {
             }
         }
         if claim > 0 {
-            self.backlog = (committed.claimed.len() == claim).then_some((committed.reached, rewound_at));
+            let last = committed.claimed.last().filter(|_| committed.claimed.len() == claim);
+            self.backlog = last.map(|last| ((last.due_at, last.id.0), rewound_at));
         }
         if !self.landed.is_empty() || from != HEAD {
             // What was just stored may be due again soon, or may have been the last entry.
@@ -177,7 +183,7 @@ impl<DB: Store> Shift<DB> {
             let lease = Arc::new(Mutex::new(leased_until));
             self.leases.insert((entry.id, entry.fence), lease.clone());
             let (keyring, stopping) = (keyring.clone(), self.stopping.subscribe());
-            self.flights.spawn(Flight { entry, keyring, lease, stopping }.fly());
+            self.flights.spawn(Flight { entry, keyring, lease, slots: self.slots.clone(), stopping }.fly());
         }
         Ok(())
     }
@@ -191,6 +197,9 @@ impl<DB: Store> Shift<DB> {
         };
         self.leases.remove(&(landing.entry.id, landing.entry.fence));
         self.pause.learn(&mut landing, || self.worker.queue.client.keyring.current());
+        if landing.entry.state == State::Done {
+            self.tempo.delivered();
+        }
         self.landed.push(landing);
     }
 
@@ -200,7 +209,7 @@ impl<DB: Store> Shift<DB> {
         let most = match self.pause.next_probe(&client.keyring.current()) {
             _ if self.is_stopping() => 0,
             Some(probe_at) => usize::from(Instant::now() >= probe_at),
-            None => self.worker.concurrency,
+            None => self.worker.concurrency + self.tempo.per_moment(),
         };
         most.saturating_sub(self.flights.len()).min(client.engine().gate.room().unwrap_or(usize::MAX))
     }
