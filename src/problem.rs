@@ -47,7 +47,7 @@ pub enum Cause {
     Unavailable,
     /// The provider is still running an earlier attempt.
     InProgress,
-    /// The call waited its turn until the deadline, as the provider is throttling or down.
+    /// The call waited its turn until too little time was left, as the provider is throttling or down.
     Held,
 }
 
@@ -217,7 +217,7 @@ impl Cause {
             Self::Throttled => ("throttled", "throttled"),
             Self::Unavailable => ("unavailable", "the provider failed"),
             Self::InProgress => ("in_progress", "an earlier attempt is still running"),
-            Self::Held => ("held", "held until the deadline, as the provider is throttling or down"),
+            Self::Held => ("held", "held until time ran short, as the provider is throttling or down"),
         }
     }
 }

@@ -11,8 +11,7 @@ use super::gate::{Caller, Gate};
 use super::observe::{Step, Telemetry};
 use crate::operation::path::split_query;
 use crate::response::Receipt;
-use crate::retry::pace::Signal;
-use crate::retry::{Course, Reading, Reply, Stop, Verdict, classify};
+use crate::retry::{Course, Reading, Reply, Stop, Verdict, classify, is_told_when};
 use crate::{Cause, Error};
 
 /// All that the loop needs from outside, apart from tokio's clock, so that tests can simulate it.
@@ -76,12 +75,12 @@ impl<W: World> Engine<W> {
             };
             now = Instant::now();
             course.end_attempt(&reading);
-            let in_turn = is_told_when(&reading) && pass.has_rivals();
+            let in_turn = is_told_when(reading.cause(), reading.retry_after) && pass.has_rivals();
             if cut_short {
                 // The call's own deadline says nothing about the provider.
                 drop(pass);
             } else {
-                pass.report(signal(&reading), now);
+                pass.report(reading.signal(), now);
             }
             let (number, status, cause) = (operation.attempts(), reading.status(), reading.cause());
             self.telemetry.report(course, Step::Attempt { number, status, cause, duration: now - sent });
@@ -123,18 +122,6 @@ impl<W: World> Engine<W> {
         };
         Err(course.error(stop, last, attempts, started.elapsed(), self.world.wall_clock()))
     }
-}
-
-fn signal(reading: &Reading) -> Signal {
-    match reading.signal() {
-        Signal::Failed if reading.status() == Some(StatusCode::INTERNAL_SERVER_ERROR) => Signal::Erred,
-        signal => signal,
-    }
-}
-
-/// Whether this is a 429 whose `Retry-After` is a wait in itself, so that the backoff only adds jitter.
-fn is_told_when(reading: &Reading) -> bool {
-    reading.retry_after >= Some(Duration::from_secs(1)) && reading.cause() == Some(Cause::Throttled)
 }
 
 /// Names the endpoint for the gate. In a path that has no template, segments with digits count as ids.

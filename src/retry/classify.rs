@@ -58,6 +58,7 @@ impl Reading {
     pub fn signal(&self) -> Signal {
         match (self.cause(), self.status()) {
             (Some(Cause::Throttled), _) => Signal::Throttled,
+            (Some(_), Some(StatusCode::INTERNAL_SERVER_ERROR)) => Signal::Erred,
             (Some(_), status) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
             _ => Signal::Served,
         }

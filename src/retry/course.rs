@@ -115,8 +115,7 @@ impl Course<'_> {
         random: f64,
     ) -> Duration {
         let backoff = self.policy.wait(attempts.saturating_sub(1), cause, random);
-        let timed = cause == Some(Cause::Throttled) && retry_after >= Some(REAL_WAIT);
-        let spread = if timed { backoff / THROTTLED_SPREAD } else { backoff };
+        let spread = if is_told_when(cause, retry_after) { backoff / THROTTLED_SPREAD } else { backoff };
         self.least_wait(cause, retry_after).saturating_add(spread)
     }
 
@@ -174,4 +173,9 @@ impl Course<'_> {
             Stop::Unrepeatable => Error::Unrepeatable(problem),
         }
     }
+}
+
+/// Whether this is a 429 whose `Retry-After` is a wait in itself, so that the backoff only adds jitter.
+pub(crate) fn is_told_when(cause: Option<Cause>, retry_after: Option<Duration>) -> bool {
+    cause == Some(Cause::Throttled) && retry_after >= Some(REAL_WAIT)
 }

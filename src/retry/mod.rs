@@ -7,5 +7,5 @@ pub(crate) mod pace;
 mod policy;
 
 pub(crate) use self::classify::{Reading, Reply, Verdict, classify};
-pub(crate) use self::course::{Course, Stop};
+pub(crate) use self::course::{Course, Stop, is_told_when};
 pub use self::policy::RetryPolicy;

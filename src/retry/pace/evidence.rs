@@ -20,6 +20,8 @@ const ONLY_RETRIES: u32 = 4;
 /// A call refused this often before, while later calls are served, is probably refused for its own sake.
 const THROTTLED_REPEATEDLY: u32 = 2;
 const FAILED_REPEATEDLY: u32 = 1;
+/// More different calls than this with a 500, and no success between, are an outage and not bad requests.
+const BAD_RUN: u32 = 32;
 /// A quota is scarce when fewer calls than this have just been served.
 const SCARCE: f64 = 8.0;
 /// Refusals are dense, and so hardly random, when they make up this share of the last few answers.
@@ -80,6 +82,8 @@ struct Run {
     /// When the first 500 came, and how many calls that started later have had one too.
     erred: Option<Instant>,
     newcomers: u32,
+    /// How many calls have had a 500 at their first attempt.
+    erring: u32,
     /// How often another lane was served meanwhile, and when that was last checked.
     bypassed: u32,
     checked: Option<Instant>,
@@ -125,7 +129,8 @@ impl Evidence {
             // Bad calls can fill a pool of workers. Only a call that comes after them tells that from an outage.
             let newcomer = ticket.attempts == 0 && ticket.started > *run.erred.get_or_insert(now);
             run.newcomers = run.newcomers.saturating_add(newcomer.into());
-            if run.newcomers < SUSPICIOUS {
+            run.erring = run.erring.saturating_add((ticket.attempts == 0).into());
+            if run.newcomers < SUSPICIOUS && run.erring <= BAD_RUN {
                 return false;
             }
         } else if ticket.attempts >= repeatedly && overtaken {

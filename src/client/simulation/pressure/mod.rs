@@ -25,6 +25,7 @@ const GOALS: &[(&str, f64, f64)] = &[
     ("bucket 200/s", 800.0, 16.5),
     ("bucket 200/s, no Retry-After", 800.0, 16.5),
     ("down for 10 s", 300.0, 11.5),
+    ("500 to all for 10 s", 350.0, 11.5),
     ("5 % dropped at random", 400.0, 2.2),
 ];
 
@@ -41,8 +42,6 @@ const MISSES: &[(&str, f64, f64)] = &[
     // Each new outage costs an attempt to the calls that were just let through.
     ("down for 1 s in every 1.3", 15.0, SLOWER),
     // The price of telling an outage from a run of bad calls.
-    ("500 to all for 10 s", 12.0, SLOWER),
-    ("500 to all for 60 s", 12.0, SLOWER),
     ("500 to all for 60 s, few workers", 15.0, SLOWER),
     // No call is ever held here. The time is that of the luckiest backoff, and the two loops roll different dice.
     ("16 calls in a row always 500", 0.0, 2.0),
