@@ -40,8 +40,12 @@ impl<O> Call<O> {
         match &mut self.request {
             Ok(Stage::Draft(draft)) => draft.key = Some(key.into()),
             Ok(Stage::Frozen(operation)) => {
-                if operation.key() != Some(&key.into()) {
+                let key = key.into();
+                let since = key.history().doubt_since();
+                if operation.key() != Some(&key) {
                     self.request = Err(Invalid::Operation("it is frozen, and keeps its own key".into()));
+                } else if let Some(since) = since {
+                    operation.history().open_attempt(since);
                 }
             }
             Err(_) => {}

@@ -223,24 +223,25 @@ impl<DB: Store> Queue<DB> {
         let Some(age) = doubt_age(operation) else { return Ok(()) };
         let (since, scope) = (format!("{} - $2", DB::NOW), operation.progress().scope.0.cast_signed());
         let cells = [id.0, age, scope].map(Cell::from);
-        // The minute keeps one doubt, measured twice, from reopening what a review has settled.
-        let is_news = format!(
-            "UPDATE onceward_requests SET prior_doubt = {since}, prior_scope = $3
-            WHERE id = $1 AND coalesce(prior_doubt > {since} + 60000, true)
-                AND (SELECT state FROM onceward_deliveries WHERE id = $1) <> 'done' RETURNING id"
-        );
-        if query::<DB>(connection, is_news, &cells).await?.is_empty() {
-            return Ok(());
-        }
+        // An attempt that this process saw is always news. A stated time is not, if the entry has heard it
+        // before, or it would reopen what a review has settled. The minute allows for measuring it twice.
+        let earlier = format!("coalesce(prior_doubt > {since} + 60000, true)");
+        let is_news = if operation.history().last_scope.is_some() { "true" } else { &earlier };
         let merge = format!(
             "UPDATE onceward_deliveries SET doubt_since = CASE WHEN doubt_since < {since} THEN doubt_since ELSE {since} END,
                 scope = CASE WHEN scope = $3 OR coalesce(doubt_since, claimed_at) IS NULL THEN $3 ELSE {former} END,
                 fence = CASE WHEN claimed_at IS NULL THEN fence + 1 ELSE fence END,
                 state = CASE WHEN state = 'rejected' AND pruned = 0 THEN 'review' ELSE state END
-            WHERE id = $1",
+            WHERE id = $1 AND state <> 'done' AND (SELECT {is_news} FROM onceward_requests WHERE id = $1) RETURNING id",
             former = Scope::FORMER.0
         );
-        query::<DB>(connection, merge, &cells).await.map(drop)
+        if !query::<DB>(connection, merge, &cells).await?.is_empty() {
+            let heard = format!(
+                "UPDATE onceward_requests SET prior_doubt = {since}, prior_scope = $3 WHERE id = $1 AND {earlier}"
+            );
+            query::<DB>(connection, heard, &cells).await?;
+        }
+        Ok(())
     }
 
     fn cells<'a>(&'a self, Admitted { operation, slot, digest }: &'a Admitted) -> [Cell<'a>; 13] {

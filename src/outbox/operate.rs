@@ -15,7 +15,7 @@ use crate::operation::body;
 pub enum Resolution {
     /// The write ran. A worker marks it done, with this value as its answer, and runs its hook.
     Ran(Value),
-    /// The write did not run, and is to be sent again.
+    /// The write did not run, and is to be sent again, unless it was [cancelled](Queue::cancel).
     Resend,
     /// The write did not run, and is not to be sent again.
     Reject,
@@ -41,7 +41,11 @@ impl<DB: Store> Queue<DB> {
                 self.change(connection, entry, set, &[status.into(), answer[..].into()]).await
             }
             Resolution::Resend | Resolution::Reject => {
-                let state = if resolution == Resolution::Resend { State::Pending } else { State::Rejected };
+                let state = if resolution == Resolution::Resend && entry.verdict.is_some() {
+                    State::Pending
+                } else {
+                    State::Rejected
+                };
                 let set = format!(
                     "state = '{state}', doubt_since = NULL, note = 'a review found that it did not run'"
                 );
@@ -156,17 +160,24 @@ impl<DB: Store> Queue<DB> {
     ///
     /// # Errors
     ///
-    /// [`Error::WrongState`] if it is not pending, or if a worker has it just now.
+    /// [`Error::WrongState`] if it is not pending, or if a worker's lease on it is running.
     pub async fn cancel(&self, id: EntryId) -> Result<State, Error> {
+        // A failed hook's flag may have covered one that matters more.
+        let mut entry = self.entry(id).await?;
+        if let Some(receipt) = entry.receipt() {
+            entry.succeed(receipt.success, receipt.answer);
+        }
         let sql = format!(
-            "UPDATE onceward_deliveries SET fence = fence + 1, due_at = {now}, note = 'cancelled',
-                state = CASE WHEN {ran} THEN 'done' WHEN doubt_since IS NULL THEN 'rejected' ELSE 'review' END,
-                result = CASE WHEN {ran} THEN result END
-            WHERE queue = $1 AND id = $2 AND state = 'pending' AND claimed_at IS NULL RETURNING id",
+            "UPDATE onceward_deliveries SET fence = fence + 1, due_at = {now}, note = 'cancelled', flag = coalesce($3, flag),
+                state = CASE WHEN {ran} THEN 'done' WHEN {doubt} IS NULL THEN 'rejected' ELSE 'review' END,
+                result = CASE WHEN {ran} THEN result END, doubt_since = {doubt}, claimed_at = NULL
+            WHERE queue = $1 AND id = $2 AND state = 'pending' AND (claimed_at IS NULL OR due_at <= {now}) RETURNING id",
             now = DB::NOW,
             ran = "result IN ('created', 'replayed', 'already_exists')",
+            doubt = "coalesce(doubt_since, claimed_at)",
         );
-        let cancelled = !self.query(sql, &[self.id.into(), id.0.into()]).await?.is_empty();
+        let cancelled =
+            !self.query(sql, &[self.id.into(), id.0.into(), Cell::Text(entry.flag())]).await?.is_empty();
         let state = self.entry(id).await?.state;
         if cancelled { Ok(state) } else { Err(Error::WrongState(id, state)) }
     }

@@ -61,7 +61,13 @@ impl Course<'_> {
     pub fn begin_attempt(&self, scope: Scope, now: SystemTime) -> Result<(), Stop> {
         let mut history = self.operation.history();
         let mut progress = self.operation.progress();
-        self.check_repeat(&history, progress.scope != scope, now)?;
+        if let Err(stop) = self.check_repeat(&history, progress.scope != scope, now) {
+            if history.unknown {
+                // Put on record, or the outbox would take the key for unused and send what we refuse.
+                history.open_attempt(self.operation.frozen_at());
+            }
+            return Err(stop);
+        }
         history.open_attempt(now);
         history.last_scope = Some((self.dialect.name, scope));
         progress.scope = scope;

@@ -70,6 +70,9 @@ async fn a_deserialised_operation_counts_as_possibly_sent_and_keeps_its_age() {
     let old = through_a_queue(&rig.write().key(key_aged(30.0)).freeze().unwrap());
     assert!(matches!(rig.unplug.resume(&old).await, Err(Error::KeyExpired(_))));
 
+    let redated = rig.unplug.resume(&rig.write().key(key("aged")).freeze().unwrap()).key(key_aged(30.0));
+    assert!(matches!(redated.await, Err(Error::KeyExpired(_))));
+
     let keyless = through_a_queue(&rig.fomopay.post("/hooks", &json!({})).freeze().unwrap());
     assert!(matches!(rig.fomopay.resume(&keyless).await, Err(Error::Unrepeatable(_))));
     assert_eq!(rig.counts(), (1, 0));

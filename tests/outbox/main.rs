@@ -59,6 +59,7 @@ suite! {
         racing_enqueues_of_one_key_make_one_entry;
     operating:
         a_failing_hook_holds_back_only_its_entry_and_sends_nothing_again
+        only_new_doubt_reopens_what_a_review_has_settled
         reviews_are_resolved_by_hand_or_by_a_check
         a_cancelled_entry_is_rejected_unless_it_may_have_run
         a_rejected_entry_gets_a_new_body_only_where_its_key_is_free

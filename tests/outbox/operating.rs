@@ -97,8 +97,26 @@ pub async fn a_cancelled_entry_is_rejected_unless_it_may_have_run<DB: TestStore>
         assert!(matches!(queue.outcome(&ticket).await, Err(Error::Cancelled(_))));
         assert!(matches!(queue.cancel(ticket.id()).await, Err(Error::WrongState(..))));
     }
+    assert_eq!(queue.review(async |_| Ok(Some(Resolution::Resend))).await.unwrap(), 1);
+
+    // As a killed worker leaves it, once its lease has ended.
+    let orphan = rig.enqueue(&queue, write(&rig.unplug, "orphan")).await;
+    rig.sql("UPDATE onceward_deliveries SET claimed_at = due_at WHERE state = 'pending'").await;
+    assert_eq!(queue.cancel(orphan.id()).await.unwrap(), State::Review);
     queue.worker().drain().await.unwrap();
     assert_eq!(rig.counts(), (1, 1));
+}
+
+pub async fn only_new_doubt_reopens_what_a_review_has_settled<DB: TestStore>() {
+    let rig = Rig::<DB>::new([Fault::status(402), Fault::lose_answer()]).await;
+    let since = std::time::SystemTime::now() - Duration::from_hours(1);
+    let stored = || write(&rig.unplug, "k").key(IdempotencyKey::stored("k", since).unwrap());
+    let (queue, entry) = (rig.queue(&rig.unplug), rig.deliver(&rig.unplug, stored()).await);
+    queue.resolve(&entry, Resolution::Reject).await.unwrap();
+    assert_eq!(rig.deliver(&rig.unplug, stored()).await.state(), State::Rejected);
+
+    let outside = stored().retry(crate::support::brisk().attempts(1)).await.unwrap_err();
+    assert_eq!(rig.deliver(&rig.unplug, outside.operation().unwrap()).await.state(), State::Review);
 }
 
 pub async fn a_rejected_entry_gets_a_new_body_only_where_its_key_is_free<DB: TestStore>() {

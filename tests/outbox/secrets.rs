@@ -70,6 +70,9 @@ pub async fn a_write_in_doubt_under_an_old_unplug_secret_goes_to_review<DB: Test
     assert_eq!(standing(&drained(&queue, doubted.id()).await), (State::Review, "wrong_scope"));
     assert_eq!((queue.summary().await.unwrap().done, rig.counts()), (2, (4, 3)));
 
+    let refused = write(&rig.unplug, "perhaps sent").await.unwrap_err();
+    assert_eq!(rig.deliver(&rig.unplug, refused.operation().unwrap()).await.state(), State::Review);
+
     // With the old secret back, the key protects it again.
     rig.unplug.rotate_secret(Sandbox::SECRET).unwrap();
     queue.requeue(doubted.id()).await.unwrap();

@@ -21,7 +21,7 @@ pub trait Driver: Database<Row: Columns> {
     const BEGIN: &str;
     /// Starts a transaction that no other migration can run beside.
     const BEGIN_MIGRATION: &str = Self::BEGIN;
-    /// Undoes whatever `begin_round` set, before the user's own statements run.
+    /// Undoes the planner's settings of `begin_round`, before the user's own statements run.
     const BEFORE_HOOKS: Option<&str> = None;
     /// The database's clock, in Unix milliseconds.
     const NOW: &str;

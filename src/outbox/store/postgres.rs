@@ -33,12 +33,14 @@ impl Driver for Postgres {
         // A queue's size changes faster than its statistics, which would then talk the planner into reading
         // whole tables. These settings end with the transaction.
         format!(
-            "{}; SET LOCAL idle_in_transaction_session_timeout = {};
+            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL statement_timeout = {};
             SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
             SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
             SET LOCAL plan_cache_mode = force_generic_plan",
             Self::BEGIN,
-            patience.as_millis()
+            patience.as_millis(),
+            // A backend that waits for a lock would not notice that we have hung up.
+            patience.as_millis() / 3,
         )
     }
 

@@ -74,6 +74,8 @@ impl Landing {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Untested,
+    /// The entry was settled without an attempt.
+    NotNeeded,
     /// It was accepted in an attempt that began then.
     Granted(Instant),
     /// A 401, and no other secret to try.
@@ -91,7 +93,7 @@ impl Flight {
             // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
             entry.operation.progress().attempts += u32::from(entry.flag.is_some());
             entry.succeed(receipt.success, receipt.answer);
-            return Landing::unsent(entry);
+            return Landing { access: Access::NotNeeded, ..Landing::unsent(entry) };
         }
         let slot = tokio::select! {
             biased;
@@ -139,6 +141,11 @@ impl Flight {
                 Access::Untested
             }
             Some(_) => Access::Granted(started),
+            None if operation.attempts() == attempts_before
+                && !matches!(result, Err(Error::Exhausted(_))) =>
+            {
+                Access::NotNeeded
+            }
             None => Access::Untested,
         };
         let wait = match &result {

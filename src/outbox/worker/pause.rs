@@ -44,6 +44,11 @@ impl Pause {
     pub fn learn(&mut self, landing: &mut Landing, secret: impl FnOnce() -> Arc<Secret>) {
         let secret_is_refused = match landing.access {
             Access::Untested => false,
+            Access::NotNeeded => {
+                // It was no probe, so the next entry may be one at once.
+                self.probe.iter_mut().for_each(|probe| probe.gap = Duration::ZERO);
+                false
+            }
             Access::Granted(began) => {
                 self.grant(began);
                 false
@@ -91,7 +96,11 @@ impl Pause {
     /// Notes that entries were claimed to be sent with this secret.
     pub fn tried(&mut self, secret: Arc<Secret>) {
         if let Some(probe) = &mut self.probe {
-            *probe = Probe { last: Instant::now(), gap: SLOWEST_PROBE.min(probe.gap * 2), secret };
+            *probe = Probe {
+                last: Instant::now(),
+                gap: (probe.gap * 2).clamp(FIRST_PROBE, SLOWEST_PROBE),
+                secret,
+            };
         }
     }
 }

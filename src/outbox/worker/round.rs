@@ -16,7 +16,7 @@ use crate::outbox::store::{Cell, Columns, duration, query, query_batch};
 use crate::outbox::{Entry, EntryId, Error, Store};
 
 /// Only the holder of an entry's latest claim may write to it.
-const FENCED: &str = "d.id = batch.entry AND d.fence = batch.fence AND d.claimed_at IS NOT NULL";
+const FENCED: &str = "d.id = batch.entry AND d.fence = batch.held AND d.claimed_at IS NOT NULL";
 
 /// What a worker wants done.
 pub(super) struct Round<'a, DB: Store> {
@@ -42,7 +42,7 @@ pub(super) struct Committed {
     /// A moment before the database started the leases.
     pub at: Moment,
     /// The entries whose leases were renewed, if that was due.
-    pub renewed: Option<HashSet<EntryId>>,
+    pub renewed: Option<HashSet<(EntryId, i64)>>,
     pub claimed: Vec<Entry>,
 }
 
@@ -83,7 +83,7 @@ impl<DB: Store> Round<'_, DB> {
     async fn store(&self, connection: &mut DB::Connection) -> Result<HashSet<EntryId>, sqlx::Error> {
         let columns = [
             "entry",
-            "fence",
+            "held",
             "state",
             "wait",
             "attempts",
@@ -105,12 +105,13 @@ impl<DB: Store> Round<'_, DB> {
             now = DB::NOW
         );
         let rows: Vec<_> = self.landed.iter().map(cells).collect();
-        ids(&query_batch::<DB, _>(connection, columns, &rows, &sql).await?)
+        let stored = query_batch::<DB, _>(connection, columns, &rows, &sql).await?;
+        stored.iter().map(|row| row.number(0).map(EntryId)).collect()
     }
 
-    async fn renew(&self, connection: &mut DB::Connection) -> Result<HashSet<EntryId>, sqlx::Error> {
+    async fn renew(&self, connection: &mut DB::Connection) -> Result<HashSet<(EntryId, i64)>, sqlx::Error> {
         let sql = format!(
-            "UPDATE onceward_deliveries AS d SET due_at = {now} + batch.lease FROM batch WHERE {FENCED} RETURNING id",
+            "UPDATE onceward_deliveries AS d SET due_at = {now} + batch.lease FROM batch WHERE {FENCED} RETURNING id, fence",
             now = DB::NOW
         );
         let rows: Vec<_> = self
@@ -118,7 +119,8 @@ impl<DB: Store> Round<'_, DB> {
             .iter()
             .map(|&(id, fence)| [id.0.into(), fence.into(), self.worker.lease.into()])
             .collect();
-        ids(&query_batch::<DB, _>(connection, ["entry", "fence", "lease"], &rows, &sql).await?)
+        let renewed = query_batch::<DB, _>(connection, ["entry", "held", "lease"], &rows, &sql).await?;
+        renewed.iter().map(|row| Ok((EntryId(row.number(0)?), row.number(1)?))).collect()
     }
 
     /// A claim is the record that the write may have been sent. If it is never settled, the next claim
@@ -204,8 +206,4 @@ fn cells(Landing { entry, wait, .. }: &Landing) -> [Cell<'_>; 12] {
         Cell::Blob(answer.and_then(|answer| answer.request_id.as_deref()).map(str::as_bytes)),
         Cell::Blob(answer.map(|answer| &answer.body[..])),
     ]
-}
-
-fn ids(rows: &[impl Columns]) -> Result<HashSet<EntryId>, sqlx::Error> {
-    rows.iter().map(|row| row.number(0).map(EntryId)).collect()
 }

@@ -157,8 +157,8 @@ impl<DB: Store> Shift<DB> {
             self.renew_at = committed.at.steady + *lease / 3;
         }
         if let Some(renewed) = &committed.renewed {
-            for ((id, _), held) in &self.leases {
-                *lock(held) = if renewed.contains(id) { leased_until } else { committed.at };
+            for (claim, held) in &self.leases {
+                *lock(held) = if renewed.contains(claim) { leased_until } else { committed.at };
             }
         }
         if claim > 0 {
