@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
@@ -51,9 +51,6 @@ pub(super) struct Flight {
     /// Holds the secret whose scope the claim recorded, even if the client's changes meanwhile.
     pub keyring: Arc<Keyring>,
     pub lease: Lease,
-    /// One permit for each attempt that the worker may have under way.
-    pub slots: Arc<Semaphore>,
-    pub stopping: watch::Receiver<bool>,
 }
 
 /// An entry as it is to be stored.
@@ -65,7 +62,7 @@ pub(super) struct Landing {
 }
 
 impl Landing {
-    fn unsent(entry: Entry) -> Self {
+    pub fn unsent(entry: Entry) -> Self {
         Self { entry, wait: Duration::ZERO, access: Access::Untested }
     }
 }
@@ -87,19 +84,14 @@ pub(super) enum Access {
 }
 
 impl Flight {
-    pub async fn fly(self) -> Landing {
-        let Self { mut entry, keyring, lease, slots, mut stopping } = self;
+    pub async fn fly(self, stopping: &mut watch::Receiver<bool>) -> Landing {
+        let Self { mut entry, keyring, lease } = self;
         if let Some(receipt) = entry.receipt() {
             // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
             entry.operation.progress().attempts += u32::from(entry.flag.is_some());
             entry.succeed(receipt.success, receipt.answer);
             return Landing { access: Access::NotNeeded, ..Landing::unsent(entry) };
         }
-        let slot = tokio::select! {
-            biased;
-            slot = slots.acquire() => slot,
-            _ = stopping.wait_for(|stopping| *stopping) => return Landing::unsent(entry),
-        };
         let (client, operation) = (entry.client.clone(), entry.operation.clone());
         let policy = client.policy().attempts(1);
         let (course, telemetry) = (client.course(&operation, &policy), &client.engine().telemetry);
@@ -119,8 +111,6 @@ impl Flight {
         let Some(result) = result.await else {
             return Landing::unsent(entry);
         };
-
-        drop(slot);
 
         let result = result.and_then(Receipt::check_json);
         let summary = result.as_ref().map(|receipt| (receipt.success.name(), receipt.answer.status));

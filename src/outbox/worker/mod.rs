@@ -1,5 +1,6 @@
 //! Delivers a queue's entries.
 
+mod crew;
 mod flight;
 mod hooks;
 mod pause;

@@ -79,7 +79,8 @@ impl<DB: Store> Round<'_, DB> {
         Ok(Committed { at, renewed, claimed })
     }
 
-    /// Doubt that the row gained during the flight, from a repeated enqueue, is kept.
+    /// Doubt that the row gained during the flight, from a repeated enqueue, is kept. Returns the entries
+    /// that were stored, if there is a hook to run for them.
     async fn store(&self, connection: &mut DB::Connection) -> Result<HashSet<EntryId>, sqlx::Error> {
         let columns = [
             "entry",
@@ -101,8 +102,9 @@ impl<DB: Store> Round<'_, DB> {
                 doubt_since = CASE WHEN batch.doubt = 1 THEN coalesce(d.doubt_since, d.claimed_at) ELSE d.doubt_since END,
                 attempts = batch.attempts, result = batch.result, flag = batch.flag, status = batch.status,
                 note = batch.note, request_id = batch.request_id, answer = batch.answer
-            FROM batch WHERE {FENCED} RETURNING id",
-            now = DB::NOW
+            FROM batch WHERE {FENCED} {returning}",
+            now = DB::NOW,
+            returning = if self.worker.hook.is_some() { "RETURNING id" } else { "" }
         );
         let rows: Vec<_> = self.landed.iter().map(cells).collect();
         let stored = query_batch::<DB, _>(connection, columns, &rows, &sql).await?;

@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{Semaphore, watch};
-use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::Worker;
+use super::crew::Crew;
 use super::flight::{Flight, Landing, Lease};
 use super::pause::Pause;
 use super::round::{HEAD, Place, Round, next_due};
@@ -33,14 +32,12 @@ const DRAIN_PATIENCE: Duration = Duration::from_mins(2);
 pub(super) struct Shift<DB: Store> {
     worker: Worker<DB>,
     until_empty: bool,
-    stopping: watch::Sender<bool>,
-    flights: JoinSet<Landing>,
+    crew: Crew,
     /// The lease of each entry in flight, by its number and fence.
     leases: HashMap<(EntryId, i64), Lease>,
     /// Results that are not yet stored.
     landed: Vec<Landing>,
     pause: Pause,
-    slots: Arc<Semaphore>,
     tempo: Tempo,
     /// Whether the last claim got all it asked for, and if so from where to go on, and since when.
     backlog: Option<(Place, Instant)>,
@@ -55,12 +52,10 @@ impl<DB: Store> Shift<DB> {
     pub fn new(worker: Worker<DB>, until_empty: bool) -> Self {
         let now = Instant::now();
         Self {
-            slots: Arc::new(Semaphore::new(worker.concurrency)),
+            crew: Crew::new(worker.concurrency),
             tempo: Tempo::new(),
             worker,
             until_empty,
-            stopping: watch::Sender::new(false),
-            flights: JoinSet::new(),
             leases: HashMap::new(),
             landed: Vec::new(),
             pause: Pause::default(),
@@ -77,14 +72,14 @@ impl<DB: Store> Shift<DB> {
         let mut wakeups = DB::wakeups(&queue.outbox.pool, queue.id);
         let mut stop = pin!(stop.map(drop).fuse());
         loop {
-            while let Some(flight) = self.flights.try_join_next() {
-                self.land(flight);
+            while let Some(landing) = self.crew.try_landing() {
+                self.land(landing);
             }
             if stop.as_mut().now_or_never().is_some() {
-                self.stopping.send_replace(true);
+                self.crew.stop();
             }
             let rest = match self.step().await {
-                Ok(_) if self.is_idle() && self.is_stopping() => return Ok(()),
+                Ok(_) if self.is_idle() && self.crew.is_stopping() => return Ok(()),
                 Ok(_) if self.is_idle() && self.until_empty && self.pause.is_on() => {
                     return Err(Error::Paused);
                 }
@@ -94,8 +89,8 @@ impl<DB: Store> Shift<DB> {
             };
             let wake_at = rest.unwrap_or_else(|| self.wake_at());
             tokio::select! {
-                () = &mut stop => drop(self.stopping.send_replace(true)),
-                Some(flight) = self.flights.join_next(), if rest.is_none() => self.land(flight),
+                () = &mut stop => self.crew.stop(),
+                landing = self.crew.landing(), if rest.is_none() => self.land(landing),
                 _ = wakeups.next(), if rest.is_none() => {
                     // One look serves all the news so far.
                     while wakeups.next().now_or_never().is_some() {}
@@ -109,8 +104,8 @@ impl<DB: Store> Shift<DB> {
     /// Goes to the database if there is reason to. Returns whether it saw that nothing is pending.
     async fn step(&mut self) -> Result<bool, Error> {
         let now = Instant::now();
-        let must_renew = !self.flights.is_empty() && now >= self.renew_at;
-        let gathered = self.landed.len() >= self.flights.len() || now >= self.linger_until;
+        let must_renew = !self.leases.is_empty() && now >= self.renew_at;
+        let gathered = self.landed.len() >= self.leases.len() || now >= self.linger_until;
         if !must_renew && !self.landed.is_empty() && !gathered {
             return Ok(false);
         }
@@ -153,7 +148,7 @@ impl<DB: Store> Shift<DB> {
         let committed = round.run().await?;
 
         let (now, leased_until) = (Instant::now(), committed.at.after(*lease));
-        if committed.renewed.is_some() || self.flights.is_empty() {
+        if committed.renewed.is_some() || self.leases.is_empty() {
             self.renew_at = committed.at.steady + *lease / 3;
         }
         if let Some(renewed) = &committed.renewed {
@@ -179,22 +174,16 @@ impl<DB: Store> Shift<DB> {
         self.linger_until = now + (now - started).min(LONGEST_LINGER);
         (self.pause.news, self.failing_since) = (None, None);
         self.landed.clear();
-        for entry in committed.claimed {
+        let flights = committed.claimed.into_iter().map(|entry| {
             let lease = Arc::new(Mutex::new(leased_until));
             self.leases.insert((entry.id, entry.fence), lease.clone());
-            let (keyring, stopping) = (keyring.clone(), self.stopping.subscribe());
-            self.flights.spawn(Flight { entry, keyring, lease, slots: self.slots.clone(), stopping }.fly());
-        }
+            Flight { entry, keyring: keyring.clone(), lease }
+        });
+        self.crew.launch(flights.collect());
         Ok(())
     }
 
-    fn land(&mut self, flight: Result<Landing, JoinError>) {
-        let mut landing = match flight.map_err(JoinError::try_into_panic) {
-            Ok(landing) => landing,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // Cancelled, which happens only as the runtime shuts down.
-            Err(Err(_)) => return,
-        };
+    fn land(&mut self, mut landing: Landing) {
         self.leases.remove(&(landing.entry.id, landing.entry.fence));
         self.pause.learn(&mut landing, || self.worker.queue.client.keyring.current());
         if landing.entry.state == State::Done {
@@ -207,11 +196,11 @@ impl<DB: Store> Shift<DB> {
     fn room(&self) -> usize {
         let client = &self.worker.queue.client;
         let most = match self.pause.next_probe(&client.keyring.current()) {
-            _ if self.is_stopping() => 0,
+            _ if self.crew.is_stopping() => 0,
             Some(probe_at) => usize::from(Instant::now() >= probe_at),
             None => self.worker.concurrency + self.tempo.per_moment(),
         };
-        most.saturating_sub(self.flights.len()).min(client.engine().gate.room().unwrap_or(usize::MAX))
+        most.saturating_sub(self.leases.len()).min(client.engine().gate.room().unwrap_or(usize::MAX))
     }
 
     fn wake_at(&self) -> Instant {
@@ -221,7 +210,7 @@ impl<DB: Store> Shift<DB> {
             None => self.look_at,
         };
         let next = if self.landed.is_empty() { look_at } else { self.linger_until };
-        if self.flights.is_empty() { next } else { next.min(self.renew_at) }
+        if self.leases.is_empty() { next } else { next.min(self.renew_at) }
     }
 
     /// Says when to try the database again, unless it is time to give up.
@@ -229,7 +218,7 @@ impl<DB: Store> Shift<DB> {
         let failing = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let closed = matches!(error, Error::Database(sqlx::Error::PoolClosed));
         if closed
-            || (self.is_stopping() && failing > self.worker.lease)
+            || (self.crew.is_stopping() && failing > self.worker.lease)
             || (self.until_empty && failing > DRAIN_PATIENCE)
         {
             return Err(error);
@@ -238,11 +227,7 @@ impl<DB: Store> Shift<DB> {
         Ok(Instant::now() + failing.clamp(TICK, LONGEST_DATABASE_WAIT))
     }
 
-    fn is_stopping(&self) -> bool {
-        *self.stopping.borrow()
-    }
-
     fn is_idle(&self) -> bool {
-        self.flights.is_empty() && self.landed.is_empty()
+        self.leases.is_empty() && self.landed.is_empty()
     }
 }
