@@ -29,6 +29,8 @@ pub trait Driver: Database<Row: Columns> {
     const SKIP_LOCKED: &str = "";
     /// How often an idle worker looks for work that it was not told of.
     const POLL: Duration;
+    /// After a commit, results wait for others to share the next: as long as that one took, up to this.
+    const LINGER: Duration;
     /// The most rows in one batch.
     const BATCH: usize;
 

@@ -27,6 +27,7 @@ impl Driver for Postgres {
     const NOW: &str = "(SELECT floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint)";
     const SKIP_LOCKED: &str = "FOR NO KEY UPDATE OF d SKIP LOCKED";
     const POLL: Duration = Duration::from_secs(1);
+    const LINGER: Duration = Duration::from_millis(2);
     const BATCH: usize = 1024;
 
     fn begin_round(patience: Duration) -> String {

@@ -22,6 +22,8 @@ impl Driver for Sqlite {
     const BEGIN: &str = "BEGIN IMMEDIATE";
     const NOW: &str = "(SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER))";
     const POLL: Duration = Duration::from_millis(10);
+    // Long enough to leave the application's own writers their turn at the one lock.
+    const LINGER: Duration = Duration::from_millis(20);
     const BATCH: usize = 256;
 
     fn open(url: &str) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {

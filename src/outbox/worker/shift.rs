@@ -21,8 +21,6 @@ use crate::outbox::{EntryId, Error, State, Store};
 const GLANCE: Duration = Duration::from_millis(5);
 /// How often a worker that has no room looks again, since pacing or a new secret may have made some.
 const TICK: Duration = Duration::from_millis(50);
-/// The longest that a result waits for others to share its commit.
-const LONGEST_LINGER: Duration = Duration::from_millis(20);
 /// A busy worker claims onward from where it stopped, to skip the index entries that PostgreSQL has yet to
 /// vacuum. It goes back this often for entries that were committed late.
 const REWIND: Duration = Duration::from_secs(1);
@@ -170,8 +168,7 @@ impl<DB: Store> Shift<DB> {
         if !committed.claimed.is_empty() {
             self.pause.tried(keyring.current());
         }
-        // As long again as the round took, which also leaves SQLite's other writers their turn.
-        self.linger_until = now + (now - started).min(LONGEST_LINGER);
+        self.linger_until = now + (now - started).min(DB::LINGER);
         (self.pause.news, self.failing_since) = (None, None);
         self.landed.clear();
         let flights = committed.claimed.into_iter().map(|entry| {
