@@ -7,6 +7,7 @@ mod enqueueing;
 mod operating;
 mod schema;
 mod secrets;
+mod stopping;
 mod stores;
 mod support;
 mod workers;
@@ -79,6 +80,9 @@ suite! {
         a_403_on_everything_pauses_but_on_one_write_rejects_it
         a_write_in_doubt_under_an_old_unplug_secret_goes_to_review
         no_row_holds_the_secret;
+    stopping:
+        a_stop_during_a_slow_transaction_starts_no_more_attempts
+        a_stop_late_in_an_outage_still_waits_a_lease_to_store_results;
     workers:
         workers_that_claim_at_once_send_each_entry_once
         slow_entries_outlive_their_lease_with_no_second_sender

@@ -1,4 +1,4 @@
-//! Leases, fences, stopping and a database that goes away.
+//! Leases, fences, claims and a database that goes away.
 
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;

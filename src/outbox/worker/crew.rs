@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::Instant;
 
-use super::flight::{Flight, Landing};
+use super::flight::{Access, Flight, Landing};
 use crate::key::lock;
 
 /// Dropping it cancels every attempt.
@@ -21,7 +22,8 @@ pub(super) struct Crew {
 struct Shared {
     line: Mutex<Line>,
     landings: mpsc::UnboundedSender<Landing>,
-    stopping: watch::Sender<bool>,
+    /// When the worker was told to stop.
+    stopped: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -34,11 +36,14 @@ struct Line {
 impl Crew {
     pub fn new(most_tasks: usize) -> Self {
         let (sender, landings) = mpsc::unbounded_channel();
-        let shared = Shared { line: Mutex::default(), landings: sender, stopping: watch::Sender::new(false) };
+        let shared = Shared { line: Mutex::default(), landings: sender, stopped: watch::Sender::new(None) };
         Self { most_tasks, tasks: JoinSet::new(), shared: Arc::new(shared), landings }
     }
 
     pub fn launch(&mut self, flights: Vec<Flight>) {
+        if self.stopped().is_some() {
+            return self.shared.hand_back(flights);
+        }
         let mut line = lock(&self.shared.line);
         let more = flights.len().min(self.most_tasks - line.tasks);
         line.waiting.extend(flights);
@@ -67,27 +72,46 @@ impl Crew {
         }
     }
 
-    /// Hands back, unsent, every entry whose attempt has not begun.
-    pub fn stop(&self) {
-        self.shared.stopping.send_replace(true);
-        for flight in lock(&self.shared.line).waiting.drain(..) {
-            _ = self.shared.landings.send(Landing::unsent(flight.entry));
+    /// Waits for `signal`, then hands back every entry whose attempt has not begun.
+    pub fn stop_on<S: Future>(&self, signal: S) -> impl Future<Output = ()> + use<S> {
+        let shared = self.shared.clone();
+        async move {
+            signal.await;
+            shared.stopped.send_replace(Some(Instant::now()));
+            shared.hand_back(lock(&shared.line).waiting.drain(..));
         }
     }
 
-    pub fn is_stopping(&self) -> bool {
-        *self.shared.stopping.borrow()
+    pub fn stopped(&self) -> Option<Instant> {
+        *self.shared.stopped.borrow()
     }
 }
 
 impl Shared {
     async fn work(self: Arc<Self>) {
-        let mut stopping = self.stopping.subscribe();
+        let (mut stopped, mut refreshes) = (self.stopped.subscribe(), JoinSet::new());
         while let Some(flight) = self.next() {
-            if self.landings.send(flight.fly(&mut stopping).await).is_err() {
-                return;
+            let (keyring, landing) = (flight.keyring.clone(), flight.fly(&mut stopped).await);
+            if let Access::Refused { .. } = landing.access {
+                // On the side, since the next entries may need no new secret.
+                let shared = self.clone();
+                refreshes.spawn(async move { shared.land(landing.refresh(keyring.current()).await) });
+            } else {
+                self.land(landing);
             }
         }
+        while let Some(ended) = refreshes.join_next().await {
+            pass_on_panic(ended);
+        }
+    }
+
+    fn hand_back(&self, flights: impl IntoIterator<Item = Flight>) {
+        flights.into_iter().for_each(|flight| self.land(Landing::unsent(flight.entry)));
+    }
+
+    /// If the worker is gone, the claim is left to its lease.
+    fn land(&self, landing: Landing) {
+        _ = self.landings.send(landing);
     }
 
     fn next(&self) -> Option<Flight> {
@@ -95,6 +119,13 @@ impl Shared {
         let flight = line.waiting.pop_front();
         line.tasks -= usize::from(flight.is_none());
         flight
+    }
+}
+
+impl Drop for Crew {
+    /// A task is cancelled only when it next waits, and until then could take another entry.
+    fn drop(&mut self) {
+        lock(&self.shared.line).waiting.clear();
     }
 }
 

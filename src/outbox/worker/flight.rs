@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use crate::client::Keyring;
+use crate::client::{Keyring, Secret};
 use crate::key::lock;
 use crate::outbox::{Entry, State};
 use crate::response::Receipt;
@@ -65,6 +65,23 @@ impl Landing {
     pub fn unsent(entry: Entry) -> Self {
         Self { entry, wait: Duration::ZERO, access: Access::Untested }
     }
+
+    /// After a 401, seeks a successor to the `secret`. If there is one, the entry is worth one more try.
+    pub async fn refresh(self, secret: Arc<Secret>) -> Self {
+        let Access::Refused { began, again } = self.access else { return self };
+        let client = &self.entry.client;
+        let refreshed =
+            timeout(client.policy().attempt_timeout, client.keyring.refresh(&secret, began)).await;
+        match refreshed.unwrap_or_else(|late| Err(Arc::new(late))) {
+            Ok(true) if !again => return Self { access: Access::Untested, ..self },
+            Ok(_) => {}
+            Err(error) => {
+                let provider = client.dialect().name;
+                tracing::warn!(target: "onceward", provider, %error, "the secret could not be refreshed");
+            }
+        }
+        self
+    }
 }
 
 /// What an attempt showed about the secret.
@@ -75,8 +92,11 @@ pub(super) enum Access {
     NotNeeded,
     /// It was accepted in an attempt that began then.
     Granted(Instant),
-    /// A 401, and no other secret to try.
-    Refused,
+    /// A 401 in an attempt that began then.
+    Refused {
+        began: Instant,
+        again: bool,
+    },
     /// A 403, which may be about the secret or only about this write.
     Forbidden {
         again: bool,
@@ -84,7 +104,7 @@ pub(super) enum Access {
 }
 
 impl Flight {
-    pub async fn fly(self, stopping: &mut watch::Receiver<bool>) -> Landing {
+    pub async fn fly(self, stopped: &mut watch::Receiver<Option<Instant>>) -> Landing {
         let Self { mut entry, keyring, lease } = self;
         if let Some(receipt) = entry.receipt() {
             // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
@@ -99,7 +119,7 @@ impl Flight {
             (telemetry.span(&course), Instant::now(), operation.attempts());
 
         let mut call = pin!(client.engine().run(&course, &keyring).instrument(span.clone()));
-        let mut stopped = pin!(stopping.wait_for(|stopping| *stopping));
+        let mut stopped = pin!(stopped.wait_for(Option::is_some));
         let result = poll_fn(|context| {
             // An attempt that has begun is seen through. One that has not may begin only under the lease.
             let begun = operation.attempts() != attempts_before;
@@ -117,15 +137,7 @@ impl Flight {
         let status = summary.map_or_else(|error| error.problem()?.status(), |(_, status)| Some(status));
         let again = entry.answer.as_ref().is_some_and(|last| Some(last.status) == status);
         let access = match status {
-            Some(StatusCode::UNAUTHORIZED) => {
-                let secret = keyring.current();
-                let refreshed =
-                    timeout(policy.attempt_timeout, client.keyring.refresh(&secret, started)).await;
-                if let Ok(Err(error)) = &refreshed {
-                    tracing::warn!(target: "onceward", parent: &span, %error, "the secret could not be refreshed");
-                }
-                if !again && matches!(refreshed, Ok(Ok(true))) { Access::Untested } else { Access::Refused }
-            }
+            Some(StatusCode::UNAUTHORIZED) => Access::Refused { began: started, again },
             Some(StatusCode::FORBIDDEN) => Access::Forbidden { again },
             Some(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Access::Untested

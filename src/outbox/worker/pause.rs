@@ -53,7 +53,7 @@ impl Pause {
                 self.grant(began);
                 false
             }
-            Access::Refused => true,
+            Access::Refused { .. } => true,
             Access::Forbidden { again } => self.forbid(landing, again),
         };
         if secret_is_refused {

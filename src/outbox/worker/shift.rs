@@ -68,16 +68,22 @@ impl<DB: Store> Shift<DB> {
     pub async fn work(mut self, stop: impl Future) -> Result<(), Error> {
         let queue = &self.worker.queue;
         let mut wakeups = DB::wakeups(&queue.outbox.pool, queue.id);
-        let mut stop = pin!(stop.map(drop).fuse());
+        let mut stop = pin!(self.crew.stop_on(stop).fuse());
         loop {
             while let Some(landing) = self.crew.try_landing() {
                 self.land(landing);
             }
-            if stop.as_mut().now_or_never().is_some() {
-                self.crew.stop();
-            }
-            let rest = match self.step().await {
-                Ok(_) if self.is_idle() && self.crew.is_stopping() => return Ok(()),
+            let stepped = {
+                let mut step = pin!(self.step());
+                // A step may take long, and a stop must reach the crew meanwhile.
+                tokio::select! {
+                    biased;
+                    () = &mut stop => step.await,
+                    stepped = &mut step => stepped,
+                }
+            };
+            let rest = match stepped {
+                Ok(_) if self.is_idle() && self.crew.stopped().is_some() => return Ok(()),
                 Ok(_) if self.is_idle() && self.until_empty && self.pause.is_on() => {
                     return Err(Error::Paused);
                 }
@@ -87,7 +93,7 @@ impl<DB: Store> Shift<DB> {
             };
             let wake_at = rest.unwrap_or_else(|| self.wake_at());
             tokio::select! {
-                () = &mut stop => self.crew.stop(),
+                () = &mut stop => {}
                 landing = self.crew.landing(), if rest.is_none() => self.land(landing),
                 _ = wakeups.next(), if rest.is_none() => {
                     // One look serves all the news so far.
@@ -193,7 +199,7 @@ impl<DB: Store> Shift<DB> {
     fn room(&self) -> usize {
         let client = &self.worker.queue.client;
         let most = match self.pause.next_probe(&client.keyring.current()) {
-            _ if self.crew.is_stopping() => 0,
+            _ if self.crew.stopped().is_some() => 0,
             Some(probe_at) => usize::from(Instant::now() >= probe_at),
             None => self.worker.concurrency + self.tempo.per_moment(),
         };
@@ -215,7 +221,7 @@ impl<DB: Store> Shift<DB> {
         let failing = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let closed = matches!(error, Error::Database(sqlx::Error::PoolClosed));
         if closed
-            || (self.crew.is_stopping() && failing > self.worker.lease)
+            || self.crew.stopped().is_some_and(|at| at.elapsed().min(failing) > self.worker.lease)
             || (self.until_empty && failing > DRAIN_PATIENCE)
         {
             return Err(error);
