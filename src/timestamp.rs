@@ -27,6 +27,10 @@ impl Timestamp {
     pub(crate) fn read(self) -> Result<SystemTime, Invalid> {
         self.0.map(SystemTime::from)
     }
+
+    fn out_of_range() -> Self {
+        Self(Err(Invalid::Time("it is not between the years 1970 and 9999".into())))
+    }
 }
 
 impl From<i64> for Timestamp {
@@ -46,10 +50,10 @@ impl From<SystemTime> for Timestamp {
         let seconds =
             moment.duration_since(UNIX_EPOCH).ok().and_then(|since| i64::try_from(since.as_secs()).ok());
         // Checked first, since chrono panics on a time that it cannot hold.
-        Self(match Self::from(seconds.unwrap_or(-1)).0 {
-            Ok(_) => Ok(moment.into()),
-            Err(_) => Err(Invalid::Time("it is not between the years 1970 and 9999".into())),
-        })
+        match Self::from(seconds.unwrap_or(-1)).0 {
+            Ok(_) => Self(Ok(moment.into())),
+            Err(_) => Self::out_of_range(),
+        }
     }
 }
 
@@ -121,7 +125,7 @@ impl From<time::PrimitiveDateTime> for Timestamp {
 #[cfg(feature = "jiff")]
 impl From<jiff::Timestamp> for Timestamp {
     fn from(moment: jiff::Timestamp) -> Self {
-        SystemTime::from(moment).into()
+        SystemTime::try_from(moment).map_or_else(|_| Self::out_of_range(), Self::from)
     }
 }
 

@@ -14,7 +14,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # The minimum Rust version, as in Cargo.toml.
-      - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
+      - run: rustup toolchain install 1.100 --profile default && rustup default 1.100
       - run: .ci/run
 
   deny:
