@@ -46,6 +46,9 @@ async fn pay(fomopay: &fomopay::Client, reward: NewPayment, key: IdempotencyKey)
         Err(Error::KeyReused(problem)) => println!("  the key belongs to {:?}", problem.existing_id()),
         Err(error) => match error.next_step() {
             NextStep::RetryLater { after } => println!("  requeue it for {after:?} from now: {error}"),
+            NextStep::ResumeLater { after } => {
+                println!("keep {:?}, and resume it in {after:?}", error.operation())
+            }
             NextStep::FixRequest => println!("  report it: {error}"),
             NextStep::Reconcile => println!("  ask the provider: {error}"),
         },

@@ -1,12 +1,13 @@
 //! Why a call failed, and what to do about it.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::SystemTime;
 
-use crate::{IdempotencyKey, Operation, Problem};
-
-/// An error from your own code.
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::advice::{Advice, Effect, NextStep};
+use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::problem::Problem;
 
 /// Why a call did not succeed.
 ///
@@ -29,79 +30,76 @@ pub enum Error {
     /// Not sent: the write may have run, and the provider may have forgotten its key.
     KeyExpired(Problem),
     /// Not sent: the write may have run under another secret or member, whose keys this client cannot see,
-    /// or it was made for another provider or member.
+    /// or it was made for another provider, account or member.
     WrongScope(Problem),
     /// Not sent: the write may have run, and it has no key to make a repeat safe.
     Unrepeatable(Problem),
 }
 
-/// What is wrong with a value, in words that name the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Invalid {
-    /// An idempotency key is malformed, missing or out of place.
-    #[error("invalid idempotency key: {0}")]
-    Key(String),
-    /// A time cannot be read, or cannot be right.
-    #[error("invalid time: {0}")]
-    Time(String),
-    /// The HTTP method is not one that an operation can have.
-    #[error("invalid method: it must be GET, POST, PUT, PATCH or DELETE")]
-    Method,
-    /// A path or one of its parameters is unusable.
-    #[error("invalid path: {0}")]
-    Path(String),
-    /// A body cannot be serialised, is too large or lacks something.
-    #[error("invalid body: {0}")]
-    Body(String),
-    /// An operation is damaged, or unfit for what was asked of it.
-    #[error("invalid operation: {0}")]
-    Operation(String),
-    /// A secret, URL or other setting is missing or unusable.
-    #[error("invalid setting: {0}")]
-    Setting(String),
+/// The ways in which a call that could be made ends badly: [`Error`] without its details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    Rejected,
+    KeyReused,
+    ConfirmationRequired,
+    Exhausted,
+    Unreadable,
+    KeyExpired,
+    WrongScope,
+    Unrepeatable,
 }
 
-/// Whether a failed call's write ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// It did not run, in this call or before.
-    NotApplied,
-    /// It may have run.
-    Unknown,
-    /// It ran.
-    Applied,
-}
-
-/// What to do about an error. Following it never runs a write twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NextStep {
-    /// Send the same operation again: the same key, the same body and the same secret.
-    RetryLater {
-        /// How long to wait first: what the provider asked for, or else the next backoff.
-        after: Duration,
-    },
-    /// Sending it unchanged will not help. Correct the request or its cause first.
-    FixRequest,
-    /// Do not send it again until you have asked the provider what happened.
-    Reconcile,
+impl Failure {
+    pub fn with(self, problem: impl Into<Problem>) -> Error {
+        let problem = problem.into();
+        match self {
+            Self::Rejected => Error::Rejected(problem),
+            Self::KeyReused => Error::KeyReused(problem),
+            Self::ConfirmationRequired => Error::ConfirmationRequired(problem),
+            Self::Exhausted => Error::Exhausted(problem),
+            Self::Unreadable => Error::Unreadable(problem),
+            Self::KeyExpired => Error::KeyExpired(problem),
+            Self::WrongScope => Error::WrongScope(problem),
+            Self::Unrepeatable => Error::Unrepeatable(problem),
+        }
+    }
 }
 
 impl Error {
     /// Whether the write ran.
     pub fn effect(&self) -> Effect {
-        match self {
-            // No call can ever have sent such a request. Other mistakes stop only this one.
-            Self::Invalid(Invalid::Key(_) | Invalid::Method | Invalid::Path(_) | Invalid::Body(_)) => {
-                Effect::NotApplied
-            }
-            _ => self.problem().map_or(Effect::Unknown, |problem| problem.0.effect),
-        }
+        self.advice().effect
     }
 
     /// What to do now.
     pub fn next_step(&self) -> NextStep {
-        self.problem().map_or(NextStep::FixRequest, |problem| problem.0.next_step)
+        self.advice().next_step
+    }
+
+    /// Whether the next try needs a new key, because the provider may keep its refusal under this one.
+    ///
+    /// It is true only where a new key cannot run the write twice. Otherwise keep the key, even for a
+    /// corrected body.
+    pub fn needs_new_key(&self) -> bool {
+        self.advice().needs_new_key
+    }
+
+    /// Until when the key may be sent again. After that, a retry ends in [`KeyExpired`](Self::KeyExpired).
+    ///
+    /// `None` means that there is no limit. For a write in doubt that has no key, the time is already past.
+    pub fn retry_until(&self) -> Option<SystemTime> {
+        self.advice().retry_until
+    }
+
+    fn advice(&self) -> Advice {
+        match self {
+            _ if let Some(problem) = self.problem() => problem.0.advice,
+            // No call can ever have sent such a request. Other mistakes stop only this one.
+            Self::Invalid(
+                Invalid::Key(_) | Invalid::Method | Invalid::Path(_) | Invalid::Header(_) | Invalid::Body(_),
+            ) => Advice::new(Effect::NotApplied, NextStep::FixRequest),
+            _ => Advice::new(Effect::Unknown, NextStep::FixRequest),
+        }
     }
 
     /// The details, which every error but [`Invalid`](Self::Invalid) has.
@@ -152,7 +150,7 @@ impl Error {
             }
             Self::WrongScope(_) => (
                 "wrong_scope",
-                "was not sent, as it belongs to another provider or member, or may have been sent under another secret",
+                "was not sent, as it belongs to another provider, account or member, or to another secret",
             ),
             Self::Unrepeatable(_) => {
                 ("unrepeatable", "was not resent, as it has no key to prevent a duplicate")
@@ -181,11 +179,20 @@ impl fmt::Display for Error {
             Effect::Applied => ". It ran: ",
         })?;
         match (self.next_step(), self) {
+            _ if self.problem().is_some_and(|problem| problem.0.queued) => {
+                f.write_str("leave it to the outbox, which will send it again")
+            }
             (NextStep::RetryLater { after }, _) => {
-                write!(f, "send the same operation again in {after:.1?} or later")
+                write!(f, "run the same code again in {after:.1?} or later")
+            }
+            (NextStep::ResumeLater { after }, _) => {
+                write!(f, "keep this error's operation, and resume it in {after:.1?} or later")
             }
             (NextStep::FixRequest, Self::ConfirmationRequired(_)) => {
                 f.write_str("add the confirmation and resend with the same key")
+            }
+            (NextStep::FixRequest, _) if self.needs_new_key() => {
+                f.write_str("fix the cause, and send it under a new key")
             }
             (NextStep::FixRequest, _) => f.write_str("fix the cause before you send it again"),
             (NextStep::Reconcile, _) => {
@@ -199,12 +206,4 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         Some(&**self.problem()?.0.source.as_ref()?)
     }
-}
-
-/// The start of outside text, made safe for one line of a log.
-pub(crate) fn excerpt(text: &str) -> String {
-    const LONGEST: usize = 200;
-    let mut chars = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    let start: String = chars.by_ref().take(LONGEST).collect();
-    if chars.next().is_some() { start + "…" } else { start }
 }

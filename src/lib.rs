@@ -33,7 +33,8 @@
 //!     if let Err(error) = unplug.members().adjust_points("m_1", &adjustment).key(key).await {
 //!         match error.next_step() {
 //!             NextStep::RetryLater { after } => println!("run this again in {after:?}"),
-//!             NextStep::FixRequest => println!("it did not run: {error}"),
+//!             NextStep::ResumeLater { after } => println!("keep {:?}, and resume it in {after:?}", error.operation()),
+//!             NextStep::FixRequest => println!("fix the cause, and run this again: {error}"),
 //!             NextStep::Reconcile => println!("it may have run, so ask unPLUG: {error}"),
 //!         }
 //!     }
@@ -49,7 +50,7 @@
 //! | call any other API | [`Dialect`], [`Client`] |
 //! | put a write in your own job queue | [`Operation`] |
 //! | survive crashes and days of outage | `outbox`, with the feature `sqlite` or `postgres` |
-//! | test your code | `sandbox`, with the feature `sandbox` |
+//! | test your code | `sandbox` and `testing`, with the feature `sandbox` |
 //! | call without a runtime | `Call::wait`, with the feature `blocking` |
 //! | change timeouts, rotate secrets or watch calls | [`RetryPolicy`], [`Credential`], [`Builder`] |
 //!
@@ -58,17 +59,30 @@
 // Some of the core serves only the outbox. A build with a store still reports what nothing uses.
 #![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_imports))]
 
-mod client;
-mod dialect;
+// The vocabulary, as plain values.
+mod account;
+mod advice;
+mod answer;
 mod error;
+mod fingerprint;
+mod history;
+mod invalid;
+mod json;
 mod key;
 mod model;
 mod operation;
 mod outcome;
 mod problem;
 mod response;
-mod retry;
+mod sync;
+mod text;
 mod timestamp;
+
+// The pure core, and the client that drives it.
+mod client;
+mod dialect;
+mod pace;
+mod retry;
 
 pub mod fomopay;
 pub mod omnimessage;
@@ -76,23 +90,36 @@ pub mod omnimessage;
 pub mod outbox;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
+#[cfg(feature = "sandbox")]
+pub mod testing;
 pub mod unplug;
 
-pub use http::{Method, StatusCode};
+pub use http::{self, Method, StatusCode};
 #[cfg(feature = "sqlx")]
 pub use sqlx;
-pub use {reqwest, secrecy};
+pub use {bytes::Bytes, reqwest, secrecy};
 
-pub use crate::client::{Builder, Call, Client, Credential, Event, Step};
-pub use crate::dialect::{Dialect, Endpoint, KeyPlace, When};
-pub use crate::error::{Effect, Error, Invalid, NextStep};
+pub use crate::advice::{Effect, NextStep};
+pub use crate::client::Client;
+pub use crate::client::builder::Builder;
+pub use crate::client::call::Call;
+pub use crate::client::credential::Credential;
+pub use crate::client::observe::{Event, Step};
+pub use crate::client::transport::custom::{Transport, TransportError};
+pub use crate::dialect::endpoint::Endpoint;
+pub use crate::dialect::table::Meaning;
+pub use crate::dialect::when::When;
+pub use crate::dialect::{Dialect, KeyPlace};
+pub use crate::error::Error;
+pub use crate::invalid::Invalid;
 pub use crate::key::IdempotencyKey;
 pub use crate::model::{Object, SecretObject};
-pub use crate::operation::{Operation, Path};
+pub use crate::operation::Operation;
+pub use crate::operation::path::Path;
 pub use crate::outcome::{FromAnswer, GuardedOutcome, Outcome};
 pub use crate::problem::{Cause, Problem};
 pub use crate::response::Response;
-pub use crate::retry::RetryPolicy;
+pub use crate::retry::policy::RetryPolicy;
 pub use crate::timestamp::Timestamp;
 
 /// Compiles every Rust snippet in the README and the manual as a test.

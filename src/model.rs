@@ -4,18 +4,23 @@ use std::fmt;
 use std::ops::Deref;
 
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// An answer whose fields the provider does not document. It dereferences to JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Object(Value);
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(from = "Value")]
+pub struct Object {
+    json: Value,
+    /// The digits of its id, where that is a number.
+    numeric_id: Option<String>,
+}
 
 impl Object {
-    /// Its `id` field, if it has one that is a string.
+    /// Its `id` field, if it has one that is a string or a whole number.
     pub fn id(&self) -> Option<&str> {
-        self.0.get("id")?.as_str()
+        self.json.get("id")?.as_str().or(self.numeric_id.as_deref())
     }
 }
 
@@ -23,14 +28,47 @@ impl Deref for Object {
     type Target = Value;
 
     fn deref(&self) -> &Value {
-        &self.0
+        &self.json
+    }
+}
+
+impl From<Value> for Object {
+    fn from(json: Value) -> Self {
+        Self { numeric_id: json.get("id").and_then(digits), json }
     }
 }
 
 impl From<Object> for Value {
     fn from(object: Object) -> Self {
-        object.0
+        object.json
     }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Object").field(&self.json).finish()
+    }
+}
+
+/// Reads an id, which a provider may write as a string or as a whole number.
+pub(crate) fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(id) => Ok(id),
+        other => {
+            digits(&other).ok_or_else(|| D::Error::custom("an id is neither a string nor a whole number"))
+        }
+    }
+}
+
+/// A number too large to be held exactly would name another object, so it gives none.
+fn digits(id: &Value) -> Option<String> {
+    (id.is_u64() || id.is_i64()).then(|| id.to_string())
 }
 
 /// An answer that holds a secret. It neither prints nor serialises.
@@ -39,7 +77,7 @@ impl From<Object> for Value {
 pub struct SecretObject(Object);
 
 impl SecretObject {
-    /// Its `id` field, if it has one that is a string.
+    /// Its `id` field, if it has one that is a string or a whole number.
     pub fn id(&self) -> Option<&str> {
         self.0.id()
     }
@@ -109,7 +147,7 @@ macro_rules! error_codes {
 
         impl Code {
             /// The code in a problem, if its answer had one.
-            pub fn of(problem: &$crate::Problem) -> Option<Self> {
+            pub fn of(problem: &$crate::problem::Problem) -> Option<Self> {
                 problem.code().map(|code| code.to_owned().into())
             }
         }

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 
-use crate::response::{Receipt, Success};
-use crate::{Error, Response};
+use crate::error::Error;
+use crate::response::{Receipt, Response, Success};
 
 /// The success of a write that has a key. It dereferences to its [`Response`], and on to the value.
 #[derive(Clone, Debug)]

@@ -1,16 +1,18 @@
 //! The details of a failed call.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
-use crate::error::excerpt;
+use crate::advice::Advice;
+use crate::answer::Answer;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
 use crate::operation::path::split_query;
-use crate::{Effect, IdempotencyKey, NextStep, Operation};
+use crate::text::excerpt;
 
 pub(crate) type Source = Arc<dyn std::error::Error + Send + Sync>;
 
@@ -23,12 +25,37 @@ pub(crate) struct Details {
     pub operation: Operation,
     pub attempts: u32,
     pub elapsed: Duration,
-    pub effect: Effect,
-    pub next_step: NextStep,
+    pub advice: Advice,
     pub answer: Option<Answer>,
     pub cause: Option<Cause>,
     pub retry_after: Option<Duration>,
     pub source: Option<Source>,
+    /// The write is pending in an outbox, whose worker alone may send it.
+    pub queued: bool,
+}
+
+impl Details {
+    /// A problem of which nothing more is known.
+    pub fn new(operation: Operation, attempts: u32, advice: Advice) -> Self {
+        let (answer, cause, retry_after, source) = Default::default();
+        Self {
+            operation,
+            attempts,
+            elapsed: Duration::ZERO,
+            advice,
+            answer,
+            cause,
+            retry_after,
+            source,
+            queued: false,
+        }
+    }
+}
+
+impl From<Details> for Problem {
+    fn from(details: Details) -> Self {
+        Self(Box::new(details))
+    }
 }
 
 /// Why an attempt failed in a way that a later one may not.
@@ -37,6 +64,8 @@ pub(crate) struct Details {
 pub enum Cause {
     /// No connection could be made, so nothing was sent.
     Connect,
+    /// The connection turned the request away unread, as an HTTP/2 server does before it closes one.
+    NotSent,
     /// No whole answer came in time.
     Timeout,
     /// The connection broke before the answer was whole.
@@ -49,45 +78,6 @@ pub enum Cause {
     InProgress,
     /// The call waited its turn until too little time was left, as the provider is throttling or down.
     Held,
-}
-
-/// A provider's answer.
-#[derive(Clone)]
-pub(crate) struct Answer {
-    pub status: StatusCode,
-    pub request_id: Option<String>,
-    pub body: Bytes,
-    /// The body holds a secret, and must not be shown.
-    pub secret: bool,
-    /// What the error envelope says, for a status other than 2xx.
-    pub envelope: Option<Box<Envelope>>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Envelope {
-    pub code: Option<String>,
-    pub message: Option<String>,
-    pub details: Option<Value>,
-    pub existing_id: Option<String>,
-}
-
-impl Answer {
-    pub fn code(&self) -> Option<&str> {
-        self.envelope.as_ref()?.code.as_deref()
-    }
-
-    pub fn existing_id(&self) -> Option<&str> {
-        self.envelope.as_ref()?.existing_id.as_deref()
-    }
-
-    /// Drops the bulk, which thousands of waiting calls must not each hold.
-    pub fn abridge(&mut self) {
-        self.body = Bytes::copy_from_slice(&self.body[..self.body.len().min(512)]);
-        if let Some(envelope) = &mut self.envelope {
-            envelope.details = None;
-            envelope.message = envelope.message.as_deref().map(excerpt);
-        }
-    }
 }
 
 impl Problem {
@@ -111,6 +101,12 @@ impl Problem {
         Some(self.0.answer.as_ref()?.status)
     }
 
+    /// The headers of the last attempt's answer. Empty if none came.
+    pub fn headers(&self) -> &HeaderMap {
+        static NONE: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
+        self.0.answer.as_ref().map_or(&NONE, |answer| &answer.headers)
+    }
+
     /// The provider's error code. Each provider's `Code::of` gives it as an enum.
     pub fn code(&self) -> Option<&str> {
         self.0.answer.as_ref()?.code()
@@ -118,12 +114,12 @@ impl Problem {
 
     /// The provider's own words.
     pub fn message(&self) -> Option<&str> {
-        self.envelope()?.message.as_deref()
+        self.0.answer.as_ref()?.message()
     }
 
     /// The provider's structured details.
     pub fn details(&self) -> Option<&Value> {
-        self.envelope()?.details.as_ref()
+        self.0.answer.as_ref()?.envelope.as_ref()?.details.as_ref()
     }
 
     /// The id of the object that already has this key, where the provider names it.
@@ -151,10 +147,6 @@ impl Problem {
         self.0.retry_after
     }
 
-    fn envelope(&self) -> Option<&Envelope> {
-        self.0.answer.as_ref()?.envelope.as_deref()
-    }
-
     /// Writes a sentence that says `what` happened to the operation.
     pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { operation, attempts, elapsed, answer, cause, source, .. } = &*self.0;
@@ -171,11 +163,7 @@ impl Problem {
         } else if let Some(cause) = cause {
             write!(f, ": {cause}")?;
         }
-        if let Some(source) = source {
-            let root =
-                std::iter::successors(Some(&**source as &dyn std::error::Error), |error| error.source());
-            root.last().map_or(Ok(()), |root| write!(f, ": {}", excerpt(&root.to_string())))?;
-        }
+        source.as_ref().map_or(Ok(()), |source| write!(f, ": {}", root_cause(source)))?;
         write!(f, " ({attempts} attempt{}", if *attempts == 1 { "" } else { "s" })?;
         if *attempts > 0 && !elapsed.is_zero() {
             write!(f, " in {elapsed:.1?}")?;
@@ -186,13 +174,19 @@ impl Problem {
     }
 }
 
+/// The innermost error's own words, which name what really went wrong.
+pub(crate) fn root_cause(source: &Source) -> String {
+    let chain = std::iter::successors(Some(&**source as &dyn std::error::Error), |error| error.source());
+    chain.last().map_or_default(|root| excerpt(&root.to_string()))
+}
+
 impl fmt::Debug for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Problem")
             .field("operation", self.operation())
             .field("attempts", &self.attempts())
-            .field("effect", &self.0.effect)
-            .field("next_step", &self.0.next_step)
+            .field("effect", &self.0.advice.effect)
+            .field("next_step", &self.0.advice.next_step)
             .field("status", &self.status())
             .field("code", &self.code())
             .field("message", &self.message().map(excerpt))
@@ -212,6 +206,7 @@ impl Cause {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Connect => ("connect", "could not connect"),
+            Self::NotSent => ("not_sent", "the connection turned it away unread"),
             Self::Timeout => ("timeout", "timed out"),
             Self::Dropped => ("dropped", "the connection broke"),
             Self::Throttled => ("throttled", "throttled"),

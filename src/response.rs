@@ -3,14 +3,17 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde_json::Value;
 
-use crate::problem::{Answer, Details};
-use crate::{Effect, Error, IdempotencyKey, NextStep, Operation, Problem};
+use crate::advice::{Advice, Effect, NextStep};
+use crate::answer::Answer;
+use crate::error::{Error, Failure};
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::problem::Details;
 
 /// A decoded answer and how it was got. It dereferences to the value.
 #[derive(Clone)]
@@ -72,18 +75,15 @@ impl Receipt {
     pub(crate) fn unreadable(self, why: serde_json::Error) -> Error {
         // Anything but JSON may have come from a proxy that never reached the provider.
         let ran = serde_json::from_slice::<IgnoredAny>(&self.answer.body).is_ok();
-        let is_read = self.operation.method().is_safe();
-        Error::Unreadable(Problem(Box::new(Details {
-            operation: self.operation,
-            attempts: self.attempts,
-            elapsed: Duration::ZERO,
-            effect: if ran { Effect::Applied } else { Effect::Unknown },
-            next_step: if is_read { NextStep::FixRequest } else { NextStep::Reconcile },
+        let effect = if ran { Effect::Applied } else { Effect::Unknown };
+        let next_step =
+            if self.operation.method().is_safe() { NextStep::FixRequest } else { NextStep::Reconcile };
+        let details = Details::new(self.operation, self.attempts, Advice::new(effect, next_step));
+        Failure::Unreadable.with(Details {
             answer: Some(self.answer),
-            cause: None,
-            retry_after: None,
             source: Some(Arc::new(why)),
-        })))
+            ..details
+        })
     }
 }
 
@@ -101,6 +101,11 @@ impl<T> Response<T> {
     /// The HTTP status.
     pub fn status(&self) -> StatusCode {
         self.receipt.answer.status
+    }
+
+    /// The answer's headers.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.receipt.answer.headers
     }
 
     /// The id to quote to the provider's support.

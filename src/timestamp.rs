@@ -1,11 +1,15 @@
 //! A moment, taken from whatever type a database row holds.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, Datelike, NaiveDateTime, SecondsFormat, TimeZone, Utc};
 use serde::{Serialize, Serializer};
 
-use crate::error::{Invalid, excerpt};
+use crate::invalid::Invalid;
+use crate::text::excerpt;
+
+/// How far another machine's clock may run ahead of ours.
+const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// A moment in time. You rarely name this type: pass anything that converts into it.
 ///
@@ -26,6 +30,18 @@ pub struct Timestamp(Result<DateTime<Utc>, Invalid>);
 impl Timestamp {
     pub(crate) fn read(self) -> Result<SystemTime, Invalid> {
         self.0.map(SystemTime::from)
+    }
+
+    /// Reads the time from which `what` has been in use. One that is far ahead would hide its real age.
+    pub(crate) fn read_past(self, what: &str) -> Result<SystemTime, Invalid> {
+        let (since, now) = (self.read()?, SystemTime::now());
+        match since.duration_since(now) {
+            Ok(ahead) if ahead > CLOCK_SKEW => Err(Invalid::Time(format!(
+                "{what} is said to be in use from {} minutes in the future; check the time zone and the unit",
+                ahead.as_secs() / 60
+            ))),
+            _ => Ok(since.min(now)),
+        }
     }
 
     fn out_of_range() -> Self {

@@ -2,6 +2,7 @@
 
 pub mod body;
 mod chart;
+pub mod conditions;
 pub mod contenders;
 pub mod database;
 mod process;
@@ -9,6 +10,5 @@ pub mod queues;
 pub mod report;
 pub mod sections;
 pub mod server;
-pub mod weather;
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

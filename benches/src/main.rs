@@ -43,7 +43,7 @@ fn run(arguments: &[&str]) -> Result {
             all_cores(outbox::alone(parse(store)?, setup, parse(count)?))
         }
         // The parts that sections run in processes of their own.
-        ["server", weather] => one_thread(server::serve(parse(weather)?)),
+        ["server", conditions] => one_thread(server::serve(parse(conditions)?)),
         ["worker", job] => all_cores(measure::worker(parse(job)?)),
         ["idler", trial] => all_cores(measure::idler(parse(trial)?)),
         ["help"] => {

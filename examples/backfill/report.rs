@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use onceward::{Client, Effect, Error, GuardedOutcome, Invalid};
+use onceward::{Client, Effect, Error, GuardedOutcome, Invalid, NextStep};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -20,6 +20,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     code: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     request_id: Option<String>,
@@ -35,8 +37,15 @@ pub struct Report {
 
 impl Report {
     pub fn invalid(why: impl ToString) -> Self {
-        let (error, effect) = (Some("invalid"), Some("not_applied"));
-        Self { outcome: "failed", error, effect, message: Some(why.to_string()), ..Self::default() }
+        let (error, effect, next_step) = (Some("invalid"), Some("not_applied"), Some("fix_request"));
+        Self {
+            outcome: "failed",
+            error,
+            effect,
+            next_step,
+            message: Some(why.to_string()),
+            ..Self::default()
+        }
     }
 
     /// A line that gave no operation. It may still be about a write that was sent before.
@@ -84,6 +93,12 @@ impl Report {
                 other => other.name(),
             }),
             effect: Some(word(error.effect())),
+            next_step: Some(match error.next_step() {
+                NextStep::RetryLater { .. } => "retry_later",
+                NextStep::ResumeLater { .. } => "resume_later",
+                NextStep::FixRequest => "fix_request",
+                NextStep::Reconcile => "reconcile",
+            }),
             code: problem.code().map(str::to_owned),
             request_id: problem.request_id().map(str::to_owned),
             existing_id: problem.existing_id().map(str::to_owned),

@@ -6,7 +6,10 @@ use tokio::runtime::{Builder, Runtime};
 use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
-use crate::{Call, Error, FromAnswer, Invalid};
+use super::call::Call;
+use crate::error::Error;
+use crate::invalid::Invalid;
+use crate::outcome::FromAnswer;
 
 /// Runs all the time, so that it notices when an idle connection closes.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {

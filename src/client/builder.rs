@@ -3,24 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::credential::Keyring;
-use super::engine::Engine;
-use super::gate::Gate;
-use super::observe::{Observer, Telemetry};
-use super::transport::{Settings, Transport};
+use http::HeaderMap;
+
+use super::clock::Clock;
+use super::credential::Credential;
+use super::observe::{Event, Observer};
+use super::transport::custom::Transport;
+use super::transport::{Connection, Settings};
 use super::{Client, Shared};
-use crate::{Credential, Dialect, Event, Invalid, RetryPolicy};
+use crate::dialect::Dialect;
+use crate::invalid::Invalid;
+use crate::operation::Operation;
+use crate::retry::policy::RetryPolicy;
 
 /// Builds a client. Mistakes are reported by [`build`](Self::build).
 #[must_use]
 pub struct Builder<C = Client> {
     pub(crate) dialect: Dialect,
-    credential: Option<Credential>,
+    pub(crate) credential: Option<Credential>,
+    account: Option<String>,
     base_url: Option<String>,
     read_env: bool,
     policy: RetryPolicy,
     observers: Vec<Observer>,
     network: Settings,
+    pub(crate) clock: Clock,
     wrap: fn(Client) -> C,
 }
 
@@ -29,6 +36,7 @@ impl<C> Builder<C> {
         Self {
             dialect,
             credential: None,
+            account: None,
             base_url: None,
             read_env: false,
             policy: RetryPolicy::default(),
@@ -37,8 +45,11 @@ impl<C> Builder<C> {
                 allow_plain_http: false,
                 answer_limit: 16 << 20,
                 headers: Vec::new(),
+                before_attempt: Vec::new(),
                 customise: Vec::new(),
+                custom: None,
             },
+            clock: Clock::default(),
             wrap,
         }
     }
@@ -49,6 +60,15 @@ impl<C> Builder<C> {
         self
     }
 
+    /// A name for the account, which you choose and keep for good. It is stored, so never use the secret.
+    ///
+    /// An operation is sent only by a client of its own account. Without a name that means a client with the
+    /// same secret, or one rotated from it, so give a name if operations must outlive a restart with a new secret.
+    pub fn account(mut self, name: impl Into<String>) -> Self {
+        self.account = Some(name.into());
+        self
+    }
+
     /// The URL that paths are added to, such as `https://gateway.example/v1`.
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.base_url = Some(url.into());
@@ -56,6 +76,9 @@ impl<C> Builder<C> {
     }
 
     /// Takes the secret and the base URL from the dialect's environment variables, unless they are set here.
+    ///
+    /// Where keys are kept per secret, the secret's variable with `_SINCE` added may hold the time from which
+    /// it has been [in use](Credential::in_use_since).
     pub fn env(mut self) -> Self {
         self.read_env = true;
         self
@@ -70,6 +93,23 @@ impl<C> Builder<C> {
     /// Adds a header to every request. The secret's and the key's headers cannot be set this way.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.network.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Lets `add` set headers that change with each attempt, such as trace context. They are never stored.
+    ///
+    /// It runs just before each attempt, the outbox's included, and cannot replace the secret or the key.
+    pub fn before_attempt(
+        mut self,
+        add: impl Fn(&Operation, &mut HeaderMap) + Send + Sync + 'static,
+    ) -> Self {
+        self.network.before_attempt.push(Box::new(add));
+        self
+    }
+
+    /// Sends every attempt through this [`Transport`], in place of reqwest.
+    pub fn transport(mut self, transport: impl Transport) -> Self {
+        self.network.custom = Some(Box::new(transport));
         self
     }
 
@@ -116,10 +156,22 @@ impl<C> Builder<C> {
     ///
     /// If the secret or the base URL is missing, or a setting is unusable.
     pub fn build(self) -> Result<C, Invalid> {
-        let Self { dialect, credential, base_url, read_env, policy, observers, network, wrap } = self;
-        dialect.check()?;
+        let Self {
+            dialect,
+            credential,
+            account,
+            base_url,
+            read_env,
+            policy,
+            observers,
+            network,
+            clock,
+            wrap,
+        } = self;
+        let dialect = dialect.prepared()?;
         policy.check()?;
-        let (secret_variable, url_variable) = dialect.env.filter(|_| read_env).unzip();
+        let (secret_variable, url_variable) =
+            dialect.env.as_ref().filter(|_| read_env).map(|(secret, url)| (&**secret, &**url)).unzip();
         let missing = |what: &str, method: &str, variable: Option<&str>| {
             let how = variable
                 .map_or_else(|| format!("call `{method}` on the builder"), |name| format!("set {name}"));
@@ -127,23 +179,26 @@ impl<C> Builder<C> {
         };
         let credential = match credential {
             Some(credential) => credential,
-            None => variable(secret_variable)?
-                .ok_or_else(|| missing("a secret", "secret", secret_variable))?
-                .into(),
+            None => {
+                let secret = variable(secret_variable)?
+                    .ok_or_else(|| missing("a secret", "secret", secret_variable))?;
+                let since =
+                    secret_variable.filter(|_| dialect.keys_per_secret).map(|name| format!("{name}_SINCE"));
+                variable(since.as_deref())?
+                    .into_iter()
+                    .fold(Credential::new(secret), Credential::in_use_since)
+            }
         };
         let base_url = match base_url {
             Some(url) => url,
             None => variable(url_variable)?
-                .or(dialect.base_url.map(str::to_owned))
+                .or(dialect.base_url.clone())
                 .ok_or_else(|| missing("a base URL", "base_url", url_variable))?,
         };
 
-        let keyring = Arc::new(Keyring::new(&dialect, credential, None)?);
-        let world = Transport::new(&dialect, &base_url, policy.attempt_timeout, network)?;
-        let (host, port) =
-            (world.base.host_str().unwrap_or_default().to_owned(), world.base.port_or_known_default());
-        let engine = Engine { world, gate: Gate::default(), telemetry: Telemetry { observers, host, port } };
-        Ok(wrap(Client { shared: Arc::new(Shared { dialect, policy, engine }), keyring }))
+        let connection = Connection::new(&dialect, &base_url, policy.attempt_timeout, network)?;
+        let shared = Shared { dialect, policy, connection, observers, clock: Arc::new(clock) };
+        Client::new(Arc::new(shared), account, credential).map(wrap)
     }
 }
 

@@ -10,8 +10,15 @@ use tracing::Instrument;
 
 use super::Client;
 use super::draft::Draft;
-use crate::retry::Course;
-use crate::{Endpoint, Error, FromAnswer, IdempotencyKey, Invalid, Operation, RetryPolicy};
+use super::engine::Sending;
+use crate::dialect::endpoint::Endpoint;
+use crate::error::Error;
+use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::outcome::FromAnswer;
+use crate::retry::policy::RetryPolicy;
+use crate::retry::rules::Rules;
 
 /// A call that is sent when you await it. Mistakes in building it are reported then.
 ///
@@ -21,7 +28,8 @@ use crate::{Endpoint, Error, FromAnswer, IdempotencyKey, Invalid, Operation, Ret
 pub struct Call<O> {
     client: Client,
     request: Result<Stage, Invalid>,
-    policy: RetryPolicy,
+    /// Its own, in place of the client's.
+    pub(crate) policy: Option<RetryPolicy>,
     outcome: PhantomData<fn() -> O>,
 }
 
@@ -32,35 +40,63 @@ pub(crate) enum Stage {
 
 impl<O> Call<O> {
     pub(crate) fn new(client: &Client, request: Result<Stage, Invalid>) -> Self {
-        Self { client: client.clone(), request, policy: client.shared.policy, outcome: PhantomData }
+        Self { client: client.clone(), request, policy: None, outcome: PhantomData }
     }
 
     /// Sends it with this key, in place of a generated one.
     pub fn key(mut self, key: impl Into<IdempotencyKey>) -> Self {
+        let key = key.into();
         match &mut self.request {
-            Ok(Stage::Draft(draft)) => draft.key = Some(key.into()),
-            Ok(Stage::Frozen(operation)) => {
-                let key = key.into();
-                let since = key.history().doubt_since();
-                if operation.key() != Some(&key) {
-                    self.request = Err(Invalid::Operation("it is frozen, and keeps its own key".into()));
-                } else if let Some(since) = since {
-                    operation.history().open_attempt(since);
-                }
+            Ok(Stage::Draft(draft)) => draft.key = Some(key),
+            Ok(Stage::Frozen(operation)) if operation.key() != Some(&key) => {
+                self.request = Err(frozen("key"))
             }
-            Err(_) => {}
+            Ok(Stage::Frozen(operation)) if let Some(since) = key.history().get().doubt_since() => {
+                operation.history().change(|history| history.doubted_since(since));
+            }
+            _ => {}
         }
         self
     }
 
-    /// Replaces the client's retry policy for this call.
+    /// Sets a header on every attempt, in place of any that the client sends under that name.
+    ///
+    /// It is stored with the operation, so it must hold no secret. For one that changes with each attempt, use
+    /// [`Builder::before_attempt`](crate::Builder::before_attempt).
+    pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let (name, connection) = (name.as_ref(), self.client.connection());
+        let set = match &mut self.request {
+            Ok(Stage::Draft(draft)) => connection
+                .check_header(name)
+                .and_then(|()| draft.headers.set(name, value.as_ref()))
+                .map_err(Invalid::Header),
+            Ok(Stage::Frozen(_)) => Err(frozen("headers")),
+            Err(_) => Ok(()),
+        };
+        self.request = set.and(self.request);
+        self
+    }
+
+    /// States the type of a body that is not JSON.
+    ///
+    /// ```
+    /// # fn example(client: onceward::Client) {
+    /// let call = client.request_bytes(onceward::Method::POST, "/imports", "name,points\n").content_type("text/csv");
+    /// # }
+    /// ```
+    pub fn content_type(self, media_type: impl AsRef<str>) -> Self {
+        self.header("content-type", media_type)
+    }
+
+    /// Replaces the client's retry policy for this call. An operation holds no policy.
     pub fn retry(self, policy: RetryPolicy) -> Self {
-        Self { policy, ..self }
+        Self { policy: Some(policy), ..self }
     }
 
     /// The time for this whole call, waits included.
     pub fn deadline(self, deadline: Duration) -> Self {
-        Self { policy: self.policy.deadline(deadline), ..self }
+        let policy = self.policy.unwrap_or(*self.client.policy());
+        self.retry(policy.deadline(deadline))
     }
 
     /// Decodes the answer as another type, such as `Outcome<MyReceipt>`.
@@ -82,12 +118,14 @@ impl<O> Call<O> {
     }
 }
 
+fn frozen(part: &str) -> Invalid {
+    Invalid::Operation(format!("it is frozen, and keeps its own {part}"))
+}
+
 impl Stage {
     fn freeze(self, client: &Client) -> Result<(Operation, &Endpoint), Invalid> {
         match self {
-            Self::Draft(draft) => {
-                draft.freeze(client.dialect(), client.engine().world.base.path(), &client.keyring)
-            }
+            Self::Draft(draft) => draft.freeze(client),
             Self::Frozen(operation) => {
                 let endpoint = client.endpoint(&operation);
                 Ok((operation, endpoint))
@@ -103,31 +141,29 @@ impl<O: FromAnswer> IntoFuture for Call<O> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { client, request, policy, .. } = self;
         Box::pin(async move {
-            policy.check()?;
+            policy.as_ref().map_or(Ok(()), RetryPolicy::check)?;
             let (operation, endpoint) = request?.freeze(&client)?;
-            if endpoint.guard.is_some() && !O::GUARDED {
-                let why =
-                    "this endpoint can answer \"already exists\", so the call must return a `GuardedOutcome`";
-                return Err(Invalid::Setting(why.into()).into());
-            }
-            let course =
-                Course { dialect: client.dialect(), endpoint, policy: &policy, operation: &operation };
-            let engine = client.engine();
-            let (span, started) = (engine.telemetry.span(&course), Instant::now());
-            let result =
-                engine.run(&course, &client.keyring).instrument(span.clone()).await.and_then(|receipt| {
-                    let summary = (receipt.success.name(), receipt.answer.status);
-                    Ok((O::from_receipt(receipt)?, summary))
-                });
-            engine.telemetry.finish(
-                &course,
-                &span,
-                result.as_ref().map(|(_, summary)| *summary),
-                started.elapsed(),
-            );
-            result.map(|(outcome, _)| outcome)
+            check_outcome::<O>(endpoint)?;
+            let rules = Rules {
+                dialect: client.dialect(),
+                endpoint,
+                policy: policy.as_ref().unwrap_or(client.policy()),
+            };
+            let sending = Sending { client: &client, rules, operation: &operation };
+            let (span, started) = (sending.span(), Instant::now());
+            let result = sending.run(started).instrument(span.clone()).await;
+            let success = result.as_ref().ok().map(|receipt| (receipt.success, receipt.answer.status));
+            let result = result.and_then(O::from_receipt);
+            sending.finish(&span, success, result.as_ref().err(), started);
+            result
         })
     }
+}
+
+/// Refuses a type that could not hold one of the endpoint's successes.
+pub(crate) fn check_outcome<O: FromAnswer>(endpoint: &Endpoint) -> Result<(), Invalid> {
+    let why = "this endpoint can answer \"already exists\", so the call must return a `GuardedOutcome`";
+    (O::GUARDED || !endpoint.can_be_already_done()).ok_or_else(|| Invalid::Setting(why.into()))
 }
 
 impl<O> fmt::Debug for Call<O> {

@@ -10,11 +10,16 @@ use memchr::memmem::Finder;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::error::BoxError;
-use crate::key::{History, lock};
-use crate::operation::Scope;
+use super::clock::Clock;
+use crate::account::Account;
+use crate::dialect::Dialect;
+use crate::fingerprint::Scope;
+use crate::history::History;
+use crate::invalid::{BoxError, Invalid};
 use crate::problem::Source;
-use crate::{Dialect, Invalid};
+use crate::sync::lock;
+use crate::text::fault_in_name;
+use crate::timestamp::Timestamp;
 
 const LONGEST: usize = 16 * 1024;
 
@@ -31,13 +36,22 @@ type Refresh =
 #[must_use]
 pub struct Credential {
     secret: SecretString,
+    since: Option<Timestamp>,
     refresh: Option<Refresh>,
 }
 
 impl Credential {
     /// A secret. White space around it, such as a file's last newline, is dropped.
     pub fn new(secret: impl Into<SecretString>) -> Self {
-        Self { secret: secret.into(), refresh: None }
+        Self { secret: secret.into(), since: None, refresh: None }
+    }
+
+    /// States when this secret took the place of another, for an API that keeps keys per secret.
+    ///
+    /// A key that may have been sent before then is refused with [`WrongScope`](crate::Error::WrongScope), since
+    /// the provider would not know it. Keys from [`generate_key`](crate::Client::generate_key) need none of this.
+    pub fn in_use_since(self, since: impl Into<Timestamp>) -> Self {
+        Self { since: Some(since.into()), ..self }
     }
 
     /// Asks `source` for a new secret after a 401, once for all the calls that were refused together.
@@ -94,12 +108,14 @@ pub(crate) struct Secret {
     pub text: Finder<'static>,
     pub header: HeaderValue,
     pub scope: Scope,
-    /// When this client moved into the scope, if it began in another.
+    pub account: Arc<Account>,
+    /// When this client moved into the scope, if it was in another before.
     scope_since: Option<SystemTime>,
 }
 
 impl Secret {
-    fn new(given: &SecretString, prefix: &str, member: Option<&str>) -> Result<Self, Invalid> {
+    /// A member's token is no secret of the `account`'s, which keeps the ones that it has.
+    fn new(given: &SecretString, prefix: &str, account: Account) -> Result<Self, Invalid> {
         let refuse = |cause: &str| Invalid::Setting(format!("the secret {cause}"));
         let text = given.expose_secret().trim();
         if text.is_empty() {
@@ -116,67 +132,79 @@ impl Secret {
         let mut header = HeaderValue::from_maybe_shared(bytes::Bytes::from(format!("{prefix}{text}")))
             .map_err(|_| refuse("has a prefix in the dialect that cannot stand in a header"))?;
         header.set_sensitive(true);
-        let scope = member.map_or_else(|| Scope::of_secret(text), Scope::of_member);
-        Ok(Self { text: Finder::new(text).into_owned(), header, scope, scope_since: None })
+        let (scope, account) = match &account.member {
+            Some(member) => (Scope::of_member(member), account),
+            None => (Scope::of_secret(text), account.with_secret(Scope::of_secret(text))),
+        };
+        let secret = Self {
+            text: Finder::new(text).into_owned(),
+            header,
+            scope,
+            account: account.into(),
+            scope_since: None,
+        };
+        secret.account.name.as_deref().map_or(Ok(()), |name| secret.check_account_name(name))?;
+        Ok(secret)
     }
 
-    /// The scope in which earlier attempts with this history were made, as far as can be told.
-    pub fn scope_of(&self, provider: &str, history: &History, retention: Duration) -> Scope {
-        let remembered = |moved: SystemTime| moved.elapsed().unwrap_or_default() < retention;
-        match (history.doubt_since(), history.last_scope) {
-            (Some(_), Some((sent_to, scope))) if sent_to == provider => scope,
-            (Some(since), _) if self.scope_since.is_some_and(|moved| since < moved) => Scope::FORMER,
-            _ if history.unknown && self.scope_since.is_some_and(remembered) => Scope::FORMER,
-            _ => self.scope,
-        }
+    /// Refuses a name for the account that is malformed, or is this secret.
+    pub fn check_account_name(&self, name: &str) -> Result<(), Invalid> {
+        let is_secret =
+            (name.as_bytes() == self.text.needle()).then_some("is the secret, which must not be stored");
+        fault_in_name(name)
+            .or(is_secret)
+            .map_or(Ok(()), |cause| Err(Invalid::Setting(format!("the account's name {cause}"))))
+    }
+
+    /// The scope in which a key with this history was used before, as far as its age can tell.
+    pub fn scope_of(&self, history: &History, retention: Duration, now: SystemTime) -> Scope {
+        let predates = |moved: SystemTime| match history.doubt_since().or(history.presumed_since) {
+            Some(since) if since < moved => true,
+            _ => history.unknown && now.duration_since(moved).unwrap_or_default() < retention,
+        };
+        if self.scope_since.is_some_and(predates) { Scope::OTHER } else { self.scope }
     }
 }
 
 /// The current secret of a client and its clones.
 pub(crate) struct Keyring {
-    pub member: Option<Arc<str>>,
-    prefix: &'static str,
+    prefix: String,
     current: Mutex<Arc<Secret>>,
     refresh: Option<Refresh>,
     /// When the source last answered. Holding the lock is the right to ask it.
     refreshed_at: tokio::sync::Mutex<Option<Instant>>,
+    clock: Arc<Clock>,
 }
 
 impl Keyring {
-    pub fn new(dialect: &Dialect, credential: Credential, member: Option<Arc<str>>) -> Result<Self, Invalid> {
-        let (_, prefix) = dialect.auth;
-        let current = Mutex::new(Arc::new(Secret::new(&credential.secret, prefix, member.as_deref())?));
-        Ok(Self {
-            member,
-            prefix,
-            current,
-            refresh: credential.refresh,
-            refreshed_at: tokio::sync::Mutex::default(),
-        })
+    pub fn new(
+        dialect: &Dialect,
+        credential: Credential,
+        account: Account,
+        clock: Arc<Clock>,
+    ) -> Result<Self, Invalid> {
+        let Credential { secret, since, refresh } = credential;
+        if since.is_some() && (!dialect.keys_per_secret || account.member.is_some()) {
+            return Err(Invalid::Setting(
+                "`in_use_since` does not apply, as these keys outlive the secret".into(),
+            ));
+        }
+        let (prefix, scope_since) =
+            (dialect.auth.1.clone(), since.map(|since| since.read_past("the secret")).transpose()?);
+        let current = Mutex::new(Arc::new(Secret { scope_since, ..Secret::new(&secret, &prefix, account)? }));
+        Ok(Self { prefix, current, refresh, refreshed_at: tokio::sync::Mutex::default(), clock })
     }
 
     pub fn current(&self) -> Arc<Secret> {
         lock(&self.current).clone()
     }
 
-    /// A keyring that holds the current secret, whatever happens to this one.
-    pub fn pinned(&self) -> Self {
-        let (member, current) = (self.member.clone(), Mutex::new(self.current()));
-        Self {
-            member,
-            prefix: self.prefix,
-            current,
-            refresh: None,
-            refreshed_at: tokio::sync::Mutex::default(),
-        }
-    }
-
     pub fn replace(&self, secret: &SecretString) -> Result<(), Invalid> {
-        let next = Secret::new(secret, self.prefix, self.member.as_deref())?;
         let mut current = lock(&self.current);
+        let next = Secret::new(secret, &self.prefix, Account::clone(&current.account))?;
         if next.header != current.header {
             let scope_since =
-                if next.scope == current.scope { current.scope_since } else { Some(SystemTime::now()) };
+                if next.scope == current.scope { current.scope_since } else { Some(self.clock.now()) };
             *current = Arc::new(Secret { scope_since, ..next });
         }
         Ok(())

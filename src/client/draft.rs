@@ -1,35 +1,36 @@
 //! Freezes a request: settles its path, key and body under the dialect's rules.
 
 use std::borrow::Cow;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::Method;
 
-use super::credential::Keyring;
-use crate::dialect::Protection;
-use crate::error::excerpt;
-use crate::operation::path::split_query;
-use crate::operation::{self, Progress, Request, body};
-use crate::{Dialect, Endpoint, IdempotencyKey, Invalid, KeyPlace, Operation, Path};
+use super::Client;
+use crate::dialect::endpoint::{Endpoint, Protection};
+use crate::dialect::{Dialect, KeyPlace};
+use crate::fingerprint::Scope;
+use crate::invalid::Invalid;
+use crate::json;
+use crate::key::IdempotencyKey;
+use crate::operation::headers::Headers;
+use crate::operation::path::{Path, split_query};
+use crate::operation::{self, Operation, Request, body};
+use crate::text::excerpt;
 
 const LONGEST_BODY: usize = 64 << 20;
 
-/// A request that may still be given a key.
+/// A request that may still be given a key and headers.
 pub(crate) struct Draft {
     pub method: Method,
     pub path: Path,
+    pub headers: Headers,
     pub body: Bytes,
     pub key: Option<IdempotencyKey>,
 }
 
 impl Draft {
-    pub fn freeze<'a>(
-        self,
-        dialect: &'a Dialect,
-        base_path: &str,
-        keyring: &Keyring,
-    ) -> Result<(Operation, &'a Endpoint), Invalid> {
+    pub fn freeze(mut self, client: &Client) -> Result<(Operation, &Endpoint), Invalid> {
+        let (dialect, connection) = (client.dialect(), client.connection());
         let method = operation::method(self.method.as_str())?;
         if self.body.len() > LONGEST_BODY {
             return Err(Invalid::Body(format!(
@@ -40,7 +41,7 @@ impl Draft {
         if method.is_safe() && !self.body.is_empty() {
             return Err(Invalid::Body("a GET has no body".into()));
         }
-        let (endpoint, path) = route(dialect, base_path, &method, self.path.checked()?)?;
+        let (endpoint, path) = route(dialect, connection.base.path(), &method, self.path.checked()?)?;
 
         let in_body = key_in_body(dialect, &self.body)?;
         let key = match (self.key, &in_body) {
@@ -51,6 +52,7 @@ impl Draft {
             }
             (given, _) => given.or_else(|| in_body.clone()),
         };
+        let is_given = key.is_some();
         let refuse =
             |cause: &str| Invalid::Key(format!("{} {method} {} {cause}", dialect.name, split_query(&path).0));
         let key = match (key, endpoint.protection) {
@@ -61,21 +63,35 @@ impl Draft {
             (None, Protection::Key) => Some(IdempotencyKey::generate()),
             (key, _) => key,
         };
-        key.as_ref().map_or(Ok(()), |key| dialect.check_key(key))?;
-        let body = match (dialect.key_place, &key, in_body) {
+        key.as_ref().map_or(Ok(()), |key| dialect.check_key(endpoint, key))?;
+        let body = match (&dialect.key_place, &key, in_body) {
             (KeyPlace::Field(field), Some(key), None) => {
                 body::with_field(if self.body.is_empty() { b"{}" } else { &self.body }, field, key)?
             }
             _ => self.body,
         };
 
-        let secret = keyring.current();
-        let scope = key.as_ref().map_or(secret.scope, |key| {
-            secret.scope_of(dialect.name, &key.history(), dialect.retention_at(endpoint))
-        });
-        let (provider, member) = (dialect.name.into(), keyring.member.clone());
-        let request = Request { provider, member, method, path, key, body, frozen_at: SystemTime::now() };
-        Ok((Operation::new(request, Progress { scope, attempts: 0 }), endpoint))
+        if let (None, Some(media_type)) =
+            (self.headers.get("content-type"), connection.headers.get("content-type"))
+        {
+            self.headers.set("content-type", media_type).map_err(Invalid::Header)?;
+        }
+
+        let (secret, frozen_at) = (client.keyring().current(), client.now());
+        let earlier = key.as_ref().filter(|_| is_given && dialect.keys_per_secret);
+        let mark = earlier.and_then(|key| key.is_from(dialect.name, secret.scope));
+        let scope = match (earlier, mark) {
+            (_, Some(false)) => Scope::OTHER,
+            (Some(key), None) => {
+                secret.scope_of(&key.history().get(), dialect.retention_at(endpoint), frozen_at)
+            }
+            _ => secret.scope,
+        };
+        let (account, headers, marked) = (secret.account.clone(), self.headers, mark.is_some());
+        Ok((
+            Operation::new(Request { account, method, path, key, headers, body, frozen_at, scope, marked }),
+            endpoint,
+        ))
     }
 }
 
@@ -110,8 +126,10 @@ fn route<'a>(
     ))
 }
 
-fn key_in_body(dialect: &Dialect, json: &[u8]) -> Result<Option<IdempotencyKey>, Invalid> {
-    let Some((field, fields)) = dialect.key_field.and_then(|field| Some((field, body::fields(json)?))) else {
+fn key_in_body(dialect: &Dialect, body: &[u8]) -> Result<Option<IdempotencyKey>, Invalid> {
+    let Some((field, fields)) =
+        dialect.key_field.as_deref().and_then(|field| Some((field, json::fields(body)?)))
+    else {
         return Ok(None);
     };
     fn letters(name: &str) -> impl Iterator<Item = u8> {

@@ -1,4 +1,4 @@
-//! The retry loop: pace, send, classify, decide.
+//! Drives [`decide`] for a direct call: takes turns, sends, sleeps and refreshes as it is told.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
@@ -6,135 +6,174 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::credential::{Keyring, Secret};
-use super::gate::{Caller, Gate};
-use super::observe::{Step, Telemetry};
+use super::Client;
+use super::credential::Secret;
+use super::gate::{Caller, Pass};
+use super::observe::Step;
+use crate::advice::Advice;
+use crate::dialect::endpoint::Endpoint;
+use crate::error::{Error, Failure};
+use crate::operation::Operation;
 use crate::operation::path::split_query;
+use crate::pace::Signal;
+use crate::problem::{Cause, Details};
 use crate::response::Receipt;
-use crate::retry::{Course, Reading, Reply, Stop, Verdict, classify, is_told_when};
-use crate::{Cause, Error};
+use crate::retry::classify::{AttemptResult, Verdict, classify};
+use crate::retry::decide::{Action, Budget, Event, decide};
+use crate::retry::rules::{Rules, is_told_when};
 
-/// All that the loop needs from outside, apart from tokio's clock, so that tests can simulate it.
-pub(crate) trait World: Sync {
-    fn wall_clock(&self) -> SystemTime;
-
-    /// A number in 0..1.
-    fn random(&self) -> f64;
-
-    /// Makes one attempt. The error is an attempt that got no whole answer.
-    fn exchange(
-        &self,
-        course: &Course<'_>,
-        secret: &Secret,
-    ) -> impl Future<Output = Result<Reply, Reading>> + Send;
+/// An operation on its way through a client.
+#[derive(Clone, Copy)]
+pub(crate) struct Sending<'a> {
+    pub client: &'a Client,
+    pub rules: Rules<'a>,
+    pub operation: &'a Operation,
 }
 
-/// What a client and its clones share.
-pub(crate) struct Engine<W> {
-    pub world: W,
-    pub gate: Gate,
-    pub telemetry: Telemetry,
-}
-
-impl<W: World> Engine<W> {
-    /// Sends an operation until it succeeds, is refused, or runs out of attempts or time.
-    pub async fn run(&self, course: &Course<'_>, keyring: &Keyring) -> Result<Receipt, Error> {
-        let Course { dialect, policy, operation, .. } = *course;
-        let started = Instant::now();
+impl Sending<'_> {
+    /// Sends the operation until it succeeds, is refused, or runs out of attempts or time.
+    pub async fn run(&self, started: Instant) -> Result<Receipt, Error> {
+        let Self { client, rules: Rules { policy, .. }, operation } = *self;
         let deadline = started + policy.deadline;
         let (mut now, mut attempts, mut last, mut refreshed) = (started, 0, None, false);
 
-        let stop = loop {
-            if operation.provider() != dialect.name || operation.request().member != keyring.member {
-                break Stop::WrongScope;
-            }
-            let caller = Caller { lane: lane(course), started, now, attempts: operation.attempts() };
-            let pass = self.gate.enter(caller, deadline).await;
+        let ending = loop {
+            let caller = Caller { route: self.route(), started, now, attempts: operation.attempts() };
+            let pass = client.gate().enter(caller, deadline).await;
             let sent = Instant::now();
             if sent - now >= Duration::from_millis(1) {
-                self.telemetry.report(course, Step::Held { duration: sent - now });
+                self.report(Step::Held { duration: sent - now });
             }
             let Some(pass) = pass.filter(|_| sent < deadline) else {
-                last.get_or_insert(Reading::unanswered(Cause::Held, None));
-                break Stop::Exhausted;
+                // A 401 that a new secret has answered is no longer why the call fails.
+                let failed = last.take().filter(AttemptResult::may_pass);
+                let last = last.insert(failed.unwrap_or(AttemptResult::unanswered(Cause::Held, None)));
+                break self.decide(Event::Stopped { last, attempts }, client.now());
             };
 
             // After the wait, during which the key aged and the secret may have changed.
-            let (secret, wall_clock) = (keyring.current(), self.world.wall_clock());
-            if let Err(stop) = course.begin_attempt(secret.scope, wall_clock) {
-                break stop;
+            let (secret, sent_at) = (client.keyring().current(), client.now());
+            match self.decide(Event::Ready { account: &secret.account, scope: secret.scope }, sent_at) {
+                Action::Send => attempts += 1,
+                ending => break ending,
             }
-            attempts += 1;
             let limit = deadline.min(sent + policy.attempt_timeout);
-            let exchanged = timeout_at(limit, self.world.exchange(course, &secret)).await;
-            let cut_short = exchanged.is_err() && limit == deadline;
-            let reading = match exchanged {
-                Ok(Ok(reply)) => classify(course, reply, wall_clock),
-                Ok(Err(unanswered)) => unanswered,
-                Err(_) => Reading::unanswered(Cause::Timeout, None),
-            };
+            let result = last.insert(self.attempt(&secret, limit, sent_at).await);
             now = Instant::now();
-            course.end_attempt(&reading);
-            let in_turn = is_told_when(reading.cause(), reading.retry_after) && pass.has_rivals();
-            if cut_short {
-                // The call's own deadline says nothing about the provider.
-                drop(pass);
-            } else {
-                pass.report(reading.signal(), now);
-            }
-            let (number, status, cause) = (operation.attempts(), reading.status(), reading.cause());
-            self.telemetry.report(course, Step::Attempt { number, status, cause, duration: now - sent });
+            // Rivals keep their order only if the jitter does not grow. Else the most refused wakes last.
+            let in_turn = is_told_when(result.cause(), result.retry_after) && pass.has_rivals();
+            // The call's own deadline says nothing about the provider.
+            finish_turn(pass, (now < deadline).then_some(&*result), now);
 
-            let reading = match reading {
-                Reading { verdict: Verdict::Done(success), answer: Some(answer), .. } => {
-                    return Ok(Receipt { success, operation: operation.clone(), attempts, answer });
-                }
-                unfinished => last.insert(unfinished),
+            let spare = attempts < policy.attempts;
+            let budget = Budget {
+                attempts: if in_turn { 1 } else { attempts },
+                time_left: if spare { deadline - now } else { Duration::ZERO },
+                may_refresh: spare && !refreshed,
+                random: result.cause().map_or(0.0, |_| client.random()),
             };
-            let spent = attempts >= policy.attempts;
-            if let Verdict::Stop(stop) = reading.verdict {
-                if spent || refreshed || status != Some(StatusCode::UNAUTHORIZED) {
-                    break stop;
+            let action = self.decide(Event::Attempted { result, budget }, sent_at + (now - sent));
+            self.report_attempt(result, now - sent);
+            match action {
+                Action::Wait(duration) => {
+                    result.answer.iter_mut().for_each(|answer| answer.abridge());
+                    self.report(Step::Wait { duration, cause: result.cause().unwrap_or(Cause::Held) });
+                    sleep(duration).await;
                 }
-                refreshed = true;
-                // Boxed, so that this rare step adds nothing to the size of every call.
-                match Box::pin(timeout_at(deadline, keyring.refresh(&secret, sent))).await {
-                    Ok(Ok(true)) => {}
-                    other => {
-                        reading.source = other.ok().and_then(Result::err);
-                        break stop;
+                Action::RefreshSecret => {
+                    refreshed = true;
+                    // Boxed, so that this rare step adds nothing to the size of every call.
+                    let replaced =
+                        Box::pin(timeout_at(deadline, client.keyring().refresh(&secret, sent))).await;
+                    if !matches!(replaced, Ok(Ok(true))) {
+                        result.source = replaced.ok().and_then(Result::err);
+                        break self.decide(Event::Stopped { last: result, attempts }, client.now());
                     }
                 }
-            } else {
-                // Rivals keep their order only if the jitter does not grow. Else the most refused wakes last.
-                let rung = if in_turn { 1 } else { attempts };
-                let wait = course.wait(rung, cause, reading.retry_after, self.world.random());
-                let unrepeatable = course.may_repeat(wall_clock) == Err(Stop::Unrepeatable);
-                if spent || unrepeatable || wait >= deadline - now {
-                    break Stop::Exhausted;
-                }
-                reading.answer.iter_mut().for_each(|answer| answer.abridge());
-                self.telemetry
-                    .report(course, Step::Wait { duration: wait, cause: cause.unwrap_or(Cause::Held) });
-                sleep(wait).await;
+                ending => break ending,
             }
             now = Instant::now();
         };
-        Err(course.error(stop, last, attempts, started.elapsed(), self.world.wall_clock()))
+        match (ending, last) {
+            (Action::Succeed(success), Some(AttemptResult { answer: Some(answer), .. })) => {
+                Ok(Receipt { success, operation: operation.clone(), attempts, answer })
+            }
+            (Action::Fail(failure, advice), last) => {
+                Err(self.error(failure, advice, last, attempts, started.elapsed()))
+            }
+            _ => unreachable!("a call ends in a failure, or in a success with its answer"),
+        }
+    }
+
+    fn decide(&self, event: Event<'_>, now: SystemTime) -> Action {
+        let request = self.operation.request();
+        self.operation.history().update(|history| decide(&self.rules, request, history, event, now))
+    }
+
+    /// Makes the attempt that [`Action::Send`] asked for, and gives it up at `limit`.
+    pub async fn attempt(&self, secret: &Secret, limit: Instant, sent_at: SystemTime) -> AttemptResult {
+        let connection = self.client.connection();
+        let exchange = connection.exchange(self.operation, secret, self.rules.endpoint.returns_secret);
+        let mut reply = match timeout_at(limit, exchange).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) => return AttemptResult::unanswered(error.cause, Some(error.source.into())),
+            Err(_) => return AttemptResult::unanswered(Cause::Timeout, None),
+        };
+        let oversize = reply.body.len() > connection.answer_limit;
+        reply.body.truncate(connection.answer_limit);
+        let first_use = !reply.status.is_success() && self.operation.history().get().is_first_use();
+        let result = classify(&self.rules, reply, first_use, sent_at);
+        match result.verdict {
+            Verdict::Done(_) if oversize => result.unreadable("it is longer than the client's answer limit"),
+            _ => result,
+        }
+    }
+
+    fn error(
+        &self,
+        failure: Failure,
+        advice: Advice,
+        last: Option<AttemptResult>,
+        attempts: u32,
+        elapsed: Duration,
+    ) -> Error {
+        let operation = self.operation.known_as(&self.client.keyring().current().account);
+        let cause = last.as_ref().and_then(AttemptResult::cause);
+        let (answer, retry_after, source) =
+            last.map_or_default(|last| (last.answer, last.retry_after, last.source));
+        failure.with(Details {
+            elapsed,
+            answer,
+            cause,
+            retry_after,
+            source,
+            ..Details::new(operation, attempts, advice)
+        })
+    }
+
+    /// Names the endpoint for the gate. In a path that has no template, segments with digits count as ids.
+    pub fn route(&self) -> u64 {
+        let endpoint = std::ptr::from_ref::<Endpoint>(self.rules.endpoint).addr() as u64;
+        if self.rules.endpoint.template().is_some() {
+            return endpoint;
+        }
+        let mut hasher = DefaultHasher::new();
+        let segments = split_query(self.operation.path()).0.split('/');
+        segments
+            .filter(|segment| !segment.contains(|c: char| c.is_ascii_digit()))
+            .for_each(|name| name.hash(&mut hasher));
+        hasher.finish() ^ endpoint
     }
 }
 
-/// Names the endpoint for the gate. In a path that has no template, segments with digits count as ids.
-fn lane(course: &Course<'_>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    course.operation.method().hash(&mut hasher);
-    match course.endpoint.template() {
-        Some(template) => template.hash(&mut hasher),
-        None => split_query(course.operation.path())
-            .0
-            .split('/')
-            .filter(|segment| !segment.contains(|c: char| c.is_ascii_digit()))
-            .for_each(|segment| segment.hash(&mut hasher)),
-    }
-    hasher.finish()
+/// Tells the gate what an attempt showed about the provider, if it showed anything.
+pub(crate) fn finish_turn(pass: Pass<'_>, result: Option<&AttemptResult>, now: Instant) {
+    let signal = match result.map(|result| (result.cause(), result.status())) {
+        None | Some((Some(Cause::NotSent), _)) => return,
+        Some((Some(Cause::Throttled), _)) => Signal::Throttled,
+        Some((Some(_), Some(StatusCode::INTERNAL_SERVER_ERROR))) => Signal::Erred,
+        Some((Some(_), status)) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
+        Some(_) => Signal::Served,
+    };
+    pass.report(signal, now);
 }

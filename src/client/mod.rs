@@ -2,61 +2,108 @@
 
 #[cfg(feature = "blocking")]
 mod blocking;
-mod builder;
-mod call;
-mod credential;
+pub(crate) mod builder;
+pub(crate) mod call;
+mod clock;
+pub(crate) mod credential;
 mod draft;
-mod engine;
-mod gate;
-mod observe;
-mod redact;
-#[cfg(test)]
-mod simulation;
-mod transport;
-mod typed;
+pub(crate) mod engine;
+pub(crate) mod gate;
+pub(crate) mod observe;
+pub(crate) mod transport;
+pub(crate) mod typed;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::Method;
 use secrecy::SecretString;
 use serde::Serialize;
 
-pub use self::builder::Builder;
-pub use self::call::Call;
-use self::call::Stage;
-pub use self::credential::Credential;
-pub(crate) use self::credential::{Keyring, Secret};
+use self::builder::Builder;
+use self::call::{Call, Stage};
+use self::clock::Clock;
+use self::credential::{Credential, Keyring};
 use self::draft::Draft;
-use self::engine::Engine;
-pub use self::observe::{Event, Step};
-use self::transport::Transport;
-pub(crate) use self::typed::{resources, typed_client};
-use crate::operation::body;
-use crate::retry::Course;
-use crate::{Dialect, Endpoint, GuardedOutcome, Invalid, Operation, Path, Response, RetryPolicy};
+use self::engine::Sending;
+use self::gate::Gate;
+use self::observe::Observer;
+use self::transport::Connection;
+use crate::account::Account;
+use crate::dialect::Dialect;
+use crate::dialect::endpoint::Endpoint;
+use crate::fingerprint::fingerprint;
+use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
+use crate::operation::headers::Headers;
+use crate::operation::path::Path;
+use crate::operation::{Operation, body};
+use crate::outcome::GuardedOutcome;
+use crate::response::Response;
+use crate::retry::policy::RetryPolicy;
+use crate::retry::rules::Rules;
 
 /// A client for any API, given its [`Dialect`]. Each provider's typed client dereferences to one.
 ///
 /// Clones are cheap, and share connections, the secret and pacing. A raw call to a path follows the same
 /// rules as the typed method for that path.
 #[derive(Clone)]
-pub struct Client {
+pub struct Client(Arc<Inner>);
+
+struct Inner {
     shared: Arc<Shared>,
-    pub(crate) keyring: Arc<Keyring>,
+    keyring: Keyring,
+    /// An account's, which its members share.
+    gate: Arc<Gate>,
 }
 
+/// What the clients of all accounts and members that come from one builder share.
 struct Shared {
     dialect: Dialect,
     policy: RetryPolicy,
-    engine: Engine<Transport>,
+    connection: Connection,
+    observers: Vec<Observer>,
+    clock: Arc<Clock>,
 }
 
 impl Client {
     /// Starts building a client for an API with these rules.
     pub fn builder(dialect: Dialect) -> Builder {
         Builder::new(dialect, |client| client)
+    }
+
+    fn new(shared: Arc<Shared>, name: Option<String>, credential: Credential) -> Result<Self, Invalid> {
+        let Shared { dialect, connection, clock, .. } = &*shared;
+        let selector = Some(fingerprint(&dialect.account_selector(&connection.headers)));
+        let account = Account { provider: dialect.name.into(), name, selector, ..Account::default() };
+        let keyring = Keyring::new(dialect, credential, account, clock.clone())?;
+        Ok(Self(Arc::new(Inner { shared, keyring, gate: Arc::default() })))
+    }
+
+    /// A client for another [account](Builder::account) at the same API, with this one's settings.
+    ///
+    /// It shares this one's connections and has its own pacing, so a service can have one for each tenant.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the secret is empty or malformed.
+    pub fn for_account(&self, name: &str, secret: impl Into<Credential>) -> Result<Self, Invalid> {
+        Self::new(self.0.shared.clone(), Some(name.into()), secret.into())
+    }
+
+    /// A random key (UUID v4) to save on a row, and to read back as a [stored](IdempotencyKey::stored) one.
+    ///
+    /// Where the provider keeps keys per secret, it carries a mark of this client's. A client with another secret
+    /// then refuses it with [`WrongScope`](crate::Error::WrongScope), where the write would have run again.
+    pub fn generate_key(&self) -> IdempotencyKey {
+        match self.dialect() {
+            Dialect { keys_per_secret: true, name, .. } => {
+                IdempotencyKey::marked(name, self.keyring().current().scope)
+            }
+            _ => IdempotencyKey::generate(),
+        }
     }
 
     /// Reads a path.
@@ -100,6 +147,8 @@ impl Client {
     }
 
     /// Sends a frozen operation, for the first time or again. Add [`Call::returning`] for a typed outcome.
+    ///
+    /// One that was made for another [account](Builder::account) ends in [`WrongScope`](crate::Error::WrongScope).
     pub fn resume(&self, operation: &Operation) -> Call<GuardedOutcome> {
         Call::new(self, Ok(Stage::Frozen(operation.clone())))
     }
@@ -112,7 +161,7 @@ impl Client {
     ///
     /// If the secret is empty or malformed. The old one then stays.
     pub fn rotate_secret(&self, secret: impl Into<SecretString>) -> Result<(), Invalid> {
-        self.keyring.replace(&secret.into())
+        self.keyring().replace(&secret.into())
     }
 
     /// Whether the answer to this operation holds a secret, and so must not be logged or stored.
@@ -126,7 +175,21 @@ impl Client {
         path: impl Into<Path>,
         body: Result<Bytes, Invalid>,
     ) -> Call<O> {
-        Call::new(self, body.map(|body| Stage::Draft(Draft { method, path: path.into(), body, key: None })))
+        let draft = |body| Draft { method, path: path.into(), headers: Headers::default(), body, key: None };
+        Call::new(self, body.map(draft).map(Stage::Draft))
+    }
+
+    /// A POST that follows from an `earlier` one: to its path, with its headers, and only for its account.
+    pub(crate) fn follow_up<O>(&self, earlier: &Operation, body: Result<Bytes, Invalid>) -> Call<O> {
+        let request = earlier.request();
+        let body = (request.account.admits(&self.keyring().current().account))
+            .ok_or_else(|| Invalid::Operation("it was made for another provider, account or member".into()))
+            .and(body);
+        let (path, headers) = (earlier.path().into(), request.headers.clone());
+        Call::new(
+            self,
+            body.map(|body| Stage::Draft(Draft { method: Method::POST, path, headers, body, key: None })),
+        )
     }
 
     /// The POST behind a typed method.
@@ -144,31 +207,49 @@ impl Client {
         if member.is_empty() || member.contains(char::is_control) {
             return Err(Invalid::Setting("the member's id is empty or holds a control character".into()));
         }
-        Ok(self.with_keyring(Keyring::new(self.dialect(), credential, Some(member.into()))?))
-    }
-
-    pub(crate) fn with_keyring(&self, keyring: Keyring) -> Self {
-        Self { shared: self.shared.clone(), keyring: Arc::new(keyring) }
+        let Inner { shared, keyring, gate } = &*self.0;
+        let account = Account { member: Some(member.into()), ..Account::clone(&keyring.current().account) };
+        let keyring = Keyring::new(&shared.dialect, credential, account, shared.clock.clone())?;
+        Ok(Self(Arc::new(Inner { shared: shared.clone(), keyring, gate: gate.clone() })))
     }
 
     pub(crate) fn dialect(&self) -> &Dialect {
-        &self.shared.dialect
+        &self.0.shared.dialect
     }
 
     pub(crate) fn endpoint(&self, operation: &Operation) -> &Endpoint {
         self.dialect().route(operation.method(), operation.path()).0
     }
 
-    pub(crate) fn policy(&self) -> RetryPolicy {
-        self.shared.policy
+    pub(crate) fn policy(&self) -> &RetryPolicy {
+        &self.0.shared.policy
     }
 
-    pub(crate) fn course<'a>(&'a self, operation: &'a Operation, policy: &'a RetryPolicy) -> Course<'a> {
-        Course { dialect: self.dialect(), endpoint: self.endpoint(operation), policy, operation }
+    /// The operation, under this client's own policy.
+    pub(crate) fn sending<'a>(&'a self, operation: &'a Operation) -> Sending<'a> {
+        let rules =
+            Rules { dialect: self.dialect(), endpoint: self.endpoint(operation), policy: self.policy() };
+        Sending { client: self, rules, operation }
     }
 
-    pub(crate) fn engine(&self) -> &Engine<Transport> {
-        &self.shared.engine
+    pub(crate) fn keyring(&self) -> &Keyring {
+        &self.0.keyring
+    }
+
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.0.gate
+    }
+
+    pub(crate) fn now(&self) -> SystemTime {
+        self.0.shared.clock.now()
+    }
+
+    pub(crate) fn random(&self) -> f64 {
+        self.0.shared.clock.random()
+    }
+
+    fn connection(&self) -> &Connection {
+        &self.0.shared.connection
     }
 }
 
@@ -176,7 +257,7 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
             .field("provider", &self.dialect().name)
-            .field("base_url", &self.engine().world.base.as_str())
+            .field("base_url", &self.connection().base.as_str())
             .finish_non_exhaustive()
     }
 }

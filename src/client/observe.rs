@@ -3,11 +3,17 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use tokio::time::Instant;
 use tracing::field::Empty;
 use tracing::{Level, Span};
 
-use crate::retry::Course;
-use crate::{Cause, Error, Operation};
+use super::engine::Sending;
+use crate::error::Error;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::problem::{Cause, Problem};
+use crate::response::Success;
+use crate::retry::classify::AttemptResult;
 
 /// Something that happened in a call. See [`Builder::observe`](crate::Builder::observe).
 #[derive(Clone, Copy, Debug)]
@@ -65,21 +71,15 @@ pub enum Step<'a> {
 
 pub(crate) type Observer = Box<dyn Fn(&Event<'_>) + Send + Sync>;
 
-#[derive(Default)]
-pub(crate) struct Telemetry {
-    pub observers: Vec<Observer>,
-    pub host: String,
-    pub port: Option<u16>,
-}
-
-impl Telemetry {
+impl Sending<'_> {
     /// A call's span, in OpenTelemetry's names. Paths and queries may be personal, so it has only the template.
-    pub fn span(&self, course: &Course<'_>) -> Span {
+    pub fn span(&self) -> Span {
         // Asked first, because tracing's `log` feature would have the fields worked out for nobody.
         if !tracing::span_enabled!(target: "onceward", Level::INFO) {
             return Span::none();
         }
-        let Course { operation, endpoint, .. } = course;
+        let (operation, endpoint, base) =
+            (self.operation, self.rules.endpoint, &self.client.connection().base);
         tracing::info_span!(
             target: "onceward",
             "call",
@@ -87,47 +87,52 @@ impl Telemetry {
             otel.kind = "client",
             otel.status_code = Empty,
             http.request.method = operation.method().as_str(),
-            server.address = self.host,
-            server.port = self.port,
+            server.address = base.host_str(),
+            server.port = base.port_or_known_default().map(i64::from),
             url.template = endpoint.template(),
             http.response.status_code = Empty,
             "error.type" = Empty,
             onceward.provider = operation.provider(),
-            onceward.key = operation.key().map(crate::IdempotencyKey::as_str),
+            onceward.key = operation.key().map(IdempotencyKey::as_str),
             onceward.outcome = Empty,
         )
     }
 
-    /// Reports the end of a call, with the name and status of its success, or its error.
+    /// Reports the end of a call: its `error`, or else its `success`.
     pub fn finish(
         &self,
-        course: &Course<'_>,
         span: &Span,
-        result: Result<(&'static str, StatusCode), &Error>,
-        duration: Duration,
+        success: Option<(Success, StatusCode)>,
+        error: Option<&Error>,
+        started: Instant,
     ) {
-        let (outcome, status) = match result {
-            Ok((outcome, status)) => (outcome, Some(status)),
-            Err(error) => (error.name(), error.problem().and_then(crate::Problem::status)),
-        };
-        if !span.is_disabled() {
-            span.record("onceward.outcome", outcome);
-            span.record("http.response.status_code", status.map(|status| status.as_u16()));
-            if result.is_err() {
-                span.record("error.type", outcome).record("otel.status_code", "ERROR");
-            }
+        if span.is_disabled() && self.client.0.shared.observers.is_empty() {
+            return;
         }
-        self.report(course, Step::Finished { outcome, error: result.err(), duration });
+        let (outcome, status) = match error {
+            Some(error) => (error.name(), error.problem().and_then(Problem::status)),
+            None => success.map_or_default(|(success, status)| (success.name(), Some(status))),
+        };
+        span.record("onceward.outcome", outcome).record("http.response.status_code", status.map(signed));
+        if error.is_some() {
+            span.record("error.type", outcome).record("otel.status_code", "ERROR");
+        }
+        self.report(Step::Finished { outcome, error, duration: started.elapsed() });
     }
 
-    pub fn report(&self, course: &Course<'_>, step: Step<'_>) {
+    pub fn report_attempt(&self, result: &AttemptResult, duration: Duration) {
+        let (number, status, cause) = (self.operation.attempts(), result.status(), result.cause());
+        self.report(Step::Attempt { number, status, cause, duration });
+    }
+
+    pub fn report(&self, step: Step<'_>) {
         macro_rules! attempt {
             ($level:expr, $number:expr, $status:expr, $cause:expr, $duration:expr) => {
                 tracing::event!(
                     target: "onceward",
                     $level,
-                    http.request.resend_count = $number - 1,
-                    http.response.status_code = $status.map(|status| status.as_u16()),
+                    http.request.resend_count = i64::from($number) - 1,
+                    http.response.status_code = $status.map(signed),
                     "error.type" = $cause.map(Cause::name),
                     duration = ?$duration,
                     "attempt"
@@ -147,7 +152,12 @@ impl Telemetry {
             Step::Held { duration } => tracing::debug!(target: "onceward", ?duration, "held"),
             Step::Finished { .. } => {}
         }
-        let event = Event { operation: course.operation, route: course.endpoint.path, step };
-        self.observers.iter().for_each(|observer| observer(&event));
+        let event = Event { operation: self.operation, route: self.rules.endpoint.path, step };
+        self.client.0.shared.observers.iter().for_each(|observer| observer(&event));
     }
+}
+
+/// OpenTelemetry has no unsigned numbers, and would export one as a string.
+fn signed(status: StatusCode) -> i64 {
+    status.as_u16().into()
 }

@@ -7,12 +7,12 @@ macro_rules! typed_client {
         ///
         /// Clones are cheap. It dereferences to [`crate::Client`], for raw calls and resumed operations.
         #[derive(Clone, Debug)]
-        pub struct Client($crate::Client);
+        pub struct Client($crate::client::Client);
 
         impl Client {
             /// Starts building a client.
-            pub fn builder() -> $crate::Builder<Self> {
-                $crate::Builder::new(dialect(), Self)
+            pub fn builder() -> $crate::client::builder::Builder<Self> {
+                $crate::client::builder::Builder::new(dialect(), Self)
             }
 
             /// A client with default settings, and its secret and base URL from the environment.
@@ -20,15 +20,28 @@ macro_rules! typed_client {
             /// # Errors
             ///
             /// If a variable that it needs is missing or unusable. The error names it.
-            pub fn from_env() -> Result<Self, $crate::Invalid> {
+            pub fn from_env() -> Result<Self, $crate::invalid::Invalid> {
                 Self::builder().env().build()
+            }
+
+            /// As [`crate::Client::for_account`]: a client for another account, on this one's connections.
+            ///
+            /// # Errors
+            ///
+            /// If the name or the secret is empty or malformed.
+            pub fn for_account(
+                &self,
+                name: &str,
+                secret: impl Into<$crate::client::credential::Credential>,
+            ) -> Result<Self, $crate::invalid::Invalid> {
+                self.0.for_account(name, secret).map(Self)
             }
         }
 
         impl std::ops::Deref for Client {
-            type Target = $crate::Client;
+            type Target = $crate::client::Client;
 
-            fn deref(&self) -> &$crate::Client {
+            fn deref(&self) -> &$crate::client::Client {
                 &self.0
             }
         }
@@ -41,7 +54,7 @@ macro_rules! resources {
         $(
             $(#[$doc])*
             #[derive(Clone, Copy, Debug)]
-            pub struct $name<'a>(&'a $crate::Client);
+            pub struct $name<'a>(&'a $crate::client::Client);
         )*
 
         impl Client {

@@ -1,17 +1,18 @@
 //! One endpoint's rules.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use percent_encoding::percent_decode_str;
 
-use super::When;
-use crate::Operation;
+use super::intern::intern;
+use super::table::{Meaning, Rule};
+use super::when::When;
+use crate::operation::Operation;
 
 /// The rules of one endpoint. They serve its typed method and raw calls to its path alike.
 ///
-/// A path is written like `/orders/{id}/refunds`. The path `*` stands for every path that has no rules
+/// A path is written like `/orders/{id}/refunds` or `/jobs/{id}:run`. The path `*` stands for every path that has no rules
 /// of its own. A new endpoint takes no key, and is not resent once an attempt leaves doubt.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -20,9 +21,14 @@ pub struct Endpoint {
     pub(crate) path: &'static str,
     pub(crate) protection: Protection,
     pub(crate) retention: Option<Duration>,
+    pub(crate) longest_key: Option<usize>,
     pub(crate) guard: Option<Guard>,
+    pub(super) rules: Vec<Rule>,
+    /// Every rule for its answers, in order, once the client is built.
+    pub(super) table: Arc<[Rule]>,
+    pub(super) group: Option<String>,
     pub(crate) returns_secret: bool,
-    pub(crate) queued_needs: Option<&'static str>,
+    pub(crate) queued_needs: Option<String>,
     pub(crate) flag: Option<Flagger>,
 }
 
@@ -35,9 +41,9 @@ pub(crate) enum Protection {
     CallersKey,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Guard {
-    pub field: &'static str,
+    pub field: String,
     pub answer: When,
 }
 
@@ -48,13 +54,17 @@ impl Endpoint {
     pub(super) const ANY_PATH: &str = "*";
 
     /// An endpoint with any method.
-    pub const fn new(method: Method, path: &'static str) -> Self {
+    pub fn new(method: Method, path: impl AsRef<str>) -> Self {
         Self {
             method,
-            path,
+            path: intern(path.as_ref()),
             protection: Protection::None,
             retention: None,
+            longest_key: None,
             guard: None,
+            rules: Vec::new(),
+            table: Arc::default(),
+            group: None,
             returns_secret: false,
             queued_needs: None,
             flag: None,
@@ -62,58 +72,79 @@ impl Endpoint {
     }
 
     /// A POST endpoint.
-    pub const fn post(path: &'static str) -> Self {
+    pub fn post(path: impl AsRef<str>) -> Self {
         Self::new(Method::POST, path)
     }
 
     /// It honours a key. One is generated if the caller gives none.
-    pub const fn keyed(mut self) -> Self {
+    pub fn keyed(mut self) -> Self {
         self.protection = Protection::Key;
         self
     }
 
     /// It honours a key, which the caller must give.
-    pub const fn keyed_by_caller(mut self) -> Self {
+    pub fn keyed_by_caller(mut self) -> Self {
         self.protection = Protection::CallersKey;
         self
     }
 
     /// It takes no key, and repeating it is harmless.
-    pub const fn repeatable(mut self) -> Self {
+    pub fn repeatable(mut self) -> Self {
         self.protection = Protection::Repeatable;
         self
     }
 
     /// It keeps keys for this long, whatever the dialect says. `Duration::MAX` is for ever.
-    pub const fn retention(mut self, retention: Duration) -> Self {
+    pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = Some(retention);
+        self
+    }
+
+    /// The longest key that it accepts, whatever the dialect says.
+    pub fn longest_key(mut self, characters: usize) -> Self {
+        self.longest_key = Some(characters);
+        self
+    }
+
+    /// Adds a rule for its answers, after its earlier ones and before all of the [dialect's](super::Dialect::rule).
+    pub fn rule(mut self, when: When, meaning: Meaning) -> Self {
+        self.rules.push(Rule { when, meaning });
         self
     }
 
     /// The body's `field` is unique for ever, and a repeat gets `answer`, which counts as success.
     ///
     /// A write that has the field is then resent however old its key is, and under any secret.
-    pub const fn guarded_by(mut self, field: &'static str, answer: When) -> Self {
-        self.guard = Some(Guard { field, answer });
+    pub fn guarded_by(mut self, field: impl AsRef<str>, answer: When) -> Self {
+        self.guard = Some(Guard { field: field.as_ref().into(), answer });
         self
     }
 
     /// Its answer holds a secret, so it is never printed, and the outbox refuses the endpoint.
-    pub const fn returns_secret(mut self) -> Self {
+    pub fn returns_secret(mut self) -> Self {
         self.returns_secret = true;
         self
     }
 
+    /// The outbox keeps its writes in order, with those of any other endpoint in this group.
+    ///
+    /// This is for an endpoint that sets state with no id in its path. Where the path has one, name a
+    /// [resource](super::Dialect::resource) instead.
+    pub fn group(mut self, name: impl AsRef<str>) -> Self {
+        self.group = Some(name.as_ref().into());
+        self
+    }
+
     /// The outbox accepts it only if the body has this field.
-    pub const fn queued_only_with(mut self, field: &'static str) -> Self {
-        self.queued_needs = Some(field);
+    pub fn queued_only_with(mut self, field: impl AsRef<str>) -> Self {
+        self.queued_needs = Some(field.as_ref().into());
         self
     }
 
     /// Lets the outbox flag a success that a person should look at.
     ///
     /// The function gets the operation and the answer's body as it is delivered, and names the concern.
-    pub const fn flag_with(mut self, flag: fn(&Operation, &[u8]) -> Option<&'static str>) -> Self {
+    pub fn flag_with(mut self, flag: fn(&Operation, &[u8]) -> Option<&'static str>) -> Self {
         self.flag = Some(flag);
         self
     }
@@ -127,30 +158,8 @@ impl Endpoint {
         (self.path != Self::ANY_PATH).then_some(self.path)
     }
 
-    /// If `path` names this endpoint, give or take letter case, escapes and a last slash, spells it as listed.
-    ///
-    /// The provider might route the other spellings here too, or keep their keys apart, or both.
-    pub(super) fn spell<'a>(&self, path: &'a str) -> Option<Cow<'a, str>> {
-        if path == self.path {
-            return Some(path.into());
-        }
-        let (listed, given) = (segments(self.path), segments(path));
-        let fits = |(listed, given): (&str, &str)| {
-            let decoded = percent_decode_str(given).map(|byte| byte.to_ascii_lowercase());
-            listed.starts_with('{') || decoded.eq(listed.bytes().map(|byte| byte.to_ascii_lowercase()))
-        };
-        if !listed.clone().zip(given.clone()).all(fits) || listed.clone().count() != given.clone().count() {
-            return None;
-        }
-        let mut spelt = String::with_capacity(path.len() + 1);
-        for (listed, given) in listed.zip(given) {
-            spelt.extend(["/", if listed.starts_with('{') { given } else { listed }]);
-        }
-        spelt.extend(self.path.ends_with('/').then_some('/'));
-        Some(spelt.into())
+    /// Whether a write to it can end as "already exists".
+    pub(crate) fn can_be_already_done(&self) -> bool {
+        self.takes_key() && self.table.iter().any(|rule| rule.meaning == Meaning::AlreadyDone)
     }
-}
-
-fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
-    path.split('/').filter(|segment| !segment.is_empty())
 }

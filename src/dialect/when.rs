@@ -1,61 +1,161 @@
-//! Recognises the answers that have a special meaning.
+//! Recognises answers.
 
-use http::StatusCode;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 
-/// Recognises a 4xx answer by its status, its error code or both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use http::{HeaderMap, StatusCode};
+
+use crate::answer::header;
+use crate::json;
+
+pub(super) const ANY_STATUS: RangeInclusive<u16> = 100..=999;
+
+/// Recognises answers by their status, their headers and the fields of their body. Every condition must hold.
+///
+/// A field is named by a JSON Pointer, in which `*` stands for any item of an array.
+///
+/// ```
+/// use onceward::When;
+///
+/// let locked = When::status(409).and_code("locked");
+/// let passing = When::class(5).and_header("transient-error", "true");
+/// let repeated = When::class(4).and_field("/errors/*/reason", "already_created");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct When {
-    status: Option<u16>,
-    code: Option<&'static str>,
+    pub(super) statuses: RangeInclusive<u16>,
+    pub(super) conditions: Vec<Condition>,
+}
+
+/// Where a value is `None`, any will do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Condition {
+    Code(Option<String>),
+    Header { name: String, value: Option<String> },
+    Field { pointer: String, value: Option<String> },
+    OnlyFields(Vec<String>),
+}
+
+/// An answer as it came off the wire.
+pub(crate) struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: bytes::Bytes,
 }
 
 impl When {
-    /// Answers with this status, whatever their code.
+    /// Every answer.
+    pub const fn any() -> Self {
+        Self { statuses: ANY_STATUS, conditions: Vec::new() }
+    }
+
+    /// Answers with this status.
     pub const fn status(status: u16) -> Self {
-        Self { status: Some(status), code: None }
+        Self { statuses: status..=status, conditions: Vec::new() }
     }
 
-    /// Answers with this code.
-    pub const fn code(code: &'static str) -> Self {
-        Self { status: None, code: Some(code) }
+    /// Answers whose status starts with this digit, such as 5 for a server's errors.
+    pub const fn class(digit: u8) -> Self {
+        let first = digit as u16 * 100;
+        Self { statuses: first..=first + 99, conditions: Vec::new() }
     }
 
-    /// Only those that also have this code.
-    pub const fn and_code(mut self, code: &'static str) -> Self {
-        self.code = Some(code);
+    /// Answers with this error code, at the place that [`code_at`](crate::Dialect::code_at) names.
+    pub fn code(code: impl AsRef<str>) -> Self {
+        Self::any().and_code(code)
+    }
+
+    /// Only those that also have this error code.
+    pub fn and_code(self, code: impl AsRef<str>) -> Self {
+        self.and(Condition::Code(Some(code.as_ref().into())))
+    }
+
+    /// Only those whose header has this value, in any letter case and with any `;` parameters.
+    pub fn and_header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let value = Some(value.as_ref().to_ascii_lowercase());
+        self.and(Condition::Header { name: name.as_ref().to_ascii_lowercase(), value })
+    }
+
+    /// Only those that have this header.
+    pub fn and_has_header(self, name: impl AsRef<str>) -> Self {
+        self.and(Condition::Header { name: name.as_ref().to_ascii_lowercase(), value: None })
+    }
+
+    /// Only those whose field has this value. `704` and `"704"` are the same, as are `true` and `"true"`.
+    pub fn and_field(self, pointer: impl AsRef<str>, value: impl Display) -> Self {
+        self.and(Condition::Field { pointer: pointer.as_ref().into(), value: Some(value.to_string()) })
+    }
+
+    /// Only those that have this field, and not as null.
+    pub fn and_has_field(self, pointer: impl AsRef<str>) -> Self {
+        self.and(Condition::Field { pointer: pointer.as_ref().into(), value: None })
+    }
+
+    /// Only those whose body is an object with no top-level field but these.
+    pub fn and_only_fields(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.and(Condition::OnlyFields(names.into_iter().map(|name| name.as_ref().into()).collect()))
+    }
+
+    pub(super) fn and_any_code(self) -> Self {
+        self.and(Condition::Code(None))
+    }
+
+    fn and(mut self, condition: Condition) -> Self {
+        self.conditions.push(condition);
         self
     }
 
-    pub(crate) fn matches(self, status: StatusCode, code: Option<&str>) -> bool {
-        self.status.is_none_or(|wanted| status == wanted)
-            && self.code.is_none_or(|wanted| code == Some(wanted))
+    pub(super) fn matches(&self, reply: &Reply, code_at: &str) -> bool {
+        self.statuses.contains(&reply.status.as_u16())
+            && self.conditions.iter().all(|condition| condition.holds(reply, code_at))
     }
 
-    pub(crate) fn names_a_code(self) -> bool {
-        self.code.is_some()
+    /// Whether it matches every answer that `other` does.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.statuses.contains(other.statuses.start())
+            && self.statuses.contains(other.statuses.end())
+            && self.conditions.iter().all(|ours| other.conditions.iter().any(|theirs| theirs.implies(ours)))
     }
 }
 
-/// The answers that share one meaning.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Answers {
-    stated: Vec<When>,
-    /// Holds only while none is stated.
-    convention: Option<When>,
-}
-
-impl Answers {
-    pub(super) fn by_convention(status: u16) -> Self {
-        Self { stated: Vec::new(), convention: Some(When::status(status)) }
+impl Condition {
+    fn holds(&self, reply: &Reply, code_at: &str) -> bool {
+        let texts = |pointer| json::find(&reply.body, pointer).into_iter().filter_map(json::text);
+        match self {
+            Self::Code(code) => texts(code_at).any(|found| code.as_ref().is_none_or(|code| found == *code)),
+            Self::Header { name, value } => header(&reply.headers, name).is_some_and(|found| {
+                let bare = found.split_once(';').map_or(found, |(bare, _)| bare.trim_ascii());
+                value
+                    .as_ref()
+                    .is_none_or(|value| [found, bare].iter().any(|text| text.eq_ignore_ascii_case(value)))
+            }),
+            Self::Field { pointer, value: Some(value) } => texts(pointer).any(|found| found == *value),
+            Self::Field { pointer, value: None } => !json::find(&reply.body, pointer).is_empty(),
+            Self::OnlyFields(names) => json::has_only(&reply.body, names),
+        }
     }
 
-    pub(super) fn or(mut self, answer: When) -> Self {
-        self.stated.push(answer);
-        self
+    fn implies(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Code(_), Self::Code(None)) => true,
+            (Self::Header { name: a, .. }, Self::Header { name: b, value: None })
+            | (Self::Field { pointer: a, .. }, Self::Field { pointer: b, value: None }) => a == b,
+            _ => self == other,
+        }
     }
 
-    pub fn all(&self) -> &[When] {
-        if self.stated.is_empty() { self.convention.as_slice() } else { &self.stated }
+    /// Whether no answer can meet both. An array can hold many values at one pointer.
+    pub fn contradicts(&self, other: &Self, code_at: &str) -> bool {
+        match (self, other) {
+            (Self::Code(Some(a)), Self::Code(Some(b))) => a != b && !code_at.contains('*'),
+            (Self::Header { name: x, value: Some(a) }, Self::Header { name: y, value: Some(b) }) => {
+                x == y && a != b
+            }
+            (Self::Field { pointer: x, value: Some(a) }, Self::Field { pointer: y, value: Some(b) }) => {
+                x == y && a != b && !x.contains('*')
+            }
+            _ => false,
+        }
     }
 }

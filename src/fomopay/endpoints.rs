@@ -1,15 +1,19 @@
 //! FomoPay's typed methods.
 
-use http::Method;
 use serde::Serialize;
 
 use super::models::Rows;
 use super::rules::{BULK, PAYMENTS, REWARDS};
 use super::{Client, NewPayment, Payment};
+use crate::client::call::Call;
+use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
+use crate::model::Object;
+use crate::operation::Operation;
 use crate::operation::body;
-use crate::{Call, IdempotencyKey, Invalid, Object, Operation, Outcome};
+use crate::outcome::Outcome;
 
-crate::client::resources! {
+crate::client::typed::resources! {
     /// Rewards.
     rewards: Rewards,
     /// Payments, one at a time or in bulk.
@@ -65,14 +69,14 @@ impl Client {
         match refused.key().filter(|_| fits) {
             Some(key) => {
                 let body = body::with_field(refused.body(), "confirmations", confirmations);
-                self.call(Method::POST, refused.path(), body).key(key)
+                self.follow_up(refused, body).key(key)
             }
             None => {
                 let unfit = Invalid::Operation(format!(
                     "this confirms only a FomoPay POST to {}",
                     paths.join(" or ")
                 ));
-                self.call(Method::POST, refused.path(), Err(unfit))
+                self.follow_up(refused, Err(unfit))
             }
         }
     }

@@ -27,6 +27,6 @@ pub use self::endpoints::{Payments, Rewards};
 pub use self::models::{NewPayment, Payment, PaymentStatus};
 pub use self::rules::{Code, NOT_CONFIRMED, dialect, retry_policy};
 
-crate::client::typed_client! {
+crate::client::typed::typed_client! {
     /// A client for FomoPay. Its variables are `FOMOPAY_API_KEY` and `FOMOPAY_API`, which has no default.
 }

@@ -83,6 +83,7 @@ pub(super) struct Rows<T> {
 #[non_exhaustive]
 pub struct Payment {
     /// FomoPay's id for it.
+    #[serde(deserialize_with = "crate::model::id")]
     pub payment_id: String,
     /// Its status. On a replay, that is the original's status now.
     pub status: Option<PaymentStatus>,

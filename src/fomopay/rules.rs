@@ -5,7 +5,11 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Payment;
-use crate::{Dialect, Endpoint, Operation, RetryPolicy, When};
+use crate::dialect::Dialect;
+use crate::dialect::endpoint::Endpoint;
+use crate::dialect::when::When;
+use crate::operation::Operation;
+use crate::retry::policy::RetryPolicy;
 
 pub(super) const REWARDS: &str = "/rewards";
 pub(super) const PAYMENTS: &str = "/payments";
@@ -38,6 +42,7 @@ pub fn dialect() -> Dialect {
         .retention(Duration::MAX)
         .keys_outlive_secrets()
         .refusals_free_keys()
+        .looks_up_keys_first()
         .code_at("/error/code")
         .message_at("/error/message")
         .details_at("/error/details")

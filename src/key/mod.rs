@@ -1,27 +1,26 @@
 //! Idempotency keys.
 
-mod history;
+mod mark;
 #[cfg(feature = "sqlx")]
 mod row;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
-pub(crate) use self::history::{History, lock};
-use crate::{Invalid, Timestamp};
+use crate::fingerprint::{Scope, frame};
+use crate::history::shared::SharedHistory;
+use crate::history::{History, KeyOrigin};
+use crate::invalid::Invalid;
+use crate::timestamp::Timestamp;
 
 /// The root of all derived keys. Changing it would change every one of them.
 const DERIVED: Uuid = uuid::uuid!("c1f0a3de-6b57-4e0c-9a42-7d1e58b3f9a6");
 
 /// Longer than any API's keys. Each dialect has its own, lower limit.
 const LONGEST: usize = 1024;
-
-/// How far another machine's clock may run ahead of ours.
-const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// Names one write, so that the provider can recognise a repeat.
 ///
@@ -43,13 +42,14 @@ pub struct IdempotencyKey(Arc<Inner>);
 
 struct Inner {
     text: Box<str>,
-    history: Mutex<History>,
+    history: SharedHistory,
 }
 
 impl IdempotencyKey {
-    /// A random key (UUID v4) that nobody has used.
+    /// A random key (UUID v4) that nobody has used. For one that you will store, prefer
+    /// [`Client::generate_key`](crate::Client::generate_key), which also guards against a change of secret.
     pub fn generate() -> Self {
-        Self::from_uuid(Uuid::new_v4(), History::generated())
+        Self::from_uuid(Uuid::new_v4(), History::default())
     }
 
     /// Your own key, with an unknown history. State it with [`first_use`](Self::first_use) or
@@ -102,7 +102,10 @@ impl IdempotencyKey {
     /// States that no other process has sent this key. What is already known of it stands.
     #[must_use]
     pub fn first_use(self) -> Self {
-        self.history().unknown = false;
+        self.history().change(|mut history| {
+            history.unknown = false;
+            history
+        });
         self
     }
 
@@ -112,17 +115,14 @@ impl IdempotencyKey {
     ///
     /// If the time cannot be read or is over an hour ahead, which would hide the key's real age.
     pub fn in_use_since(self, since: impl Into<Timestamp>) -> Result<Self, Invalid> {
-        let (since, now) = (since.into().read()?, SystemTime::now());
-        match since.duration_since(now) {
-            Ok(ahead) if ahead > CLOCK_SKEW => Err(Invalid::Time(format!(
-                "the key is said to be in use from {} minutes in the future; check the time zone and the unit",
-                ahead.as_secs() / 60
-            ))),
-            _ => {
-                self.history().open_attempt(since.min(now));
-                Ok(self.first_use())
+        let since = since.into().read_past("the key")?;
+        self.history().change(|mut history| {
+            if history.origin == KeyOrigin::Undated {
+                history.origin = KeyOrigin::Dated;
             }
-        }
+            history.doubted_since(since)
+        });
+        Ok(self.first_use())
     }
 
     /// The key as it is sent.
@@ -130,8 +130,18 @@ impl IdempotencyKey {
         &self.0.text
     }
 
-    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
-        lock(&self.0.history)
+    /// A random key that says in which of the provider's scopes it was made.
+    pub(crate) fn marked(provider: &str, scope: Scope) -> Self {
+        Self::from_uuid(mark::generate(provider, scope), History::default())
+    }
+
+    /// Whether it was made in `scope`. `None` if it has no mark of this provider's.
+    pub(crate) fn is_from(&self, provider: &str, scope: Scope) -> Option<bool> {
+        mark::is_from(self.as_str(), provider, scope)
+    }
+
+    pub(crate) fn history(&self) -> &SharedHistory {
+        &self.0.history
     }
 
     fn from_uuid(uuid: Uuid, history: History) -> Self {
@@ -139,14 +149,8 @@ impl IdempotencyKey {
     }
 
     fn from_parts(text: Box<str>, history: History) -> Self {
-        Self(Arc::new(Inner { text, history: Mutex::new(history) }))
+        Self(Arc::new(Inner { text, history: SharedHistory::new(history) }))
     }
-}
-
-/// Writes a part after its length, so that no two lists of parts give the same bytes.
-pub(crate) fn frame(part: &[u8], mut write: impl FnMut(&[u8])) {
-    write(&(part.len() as u64).to_be_bytes());
-    write(part);
 }
 
 impl From<&Self> for IdempotencyKey {

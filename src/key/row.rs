@@ -7,7 +7,7 @@ use sqlx::{ColumnIndex, Database, Decode, Encode, Row, Type, TypeInfo, ValueRef}
 use uuid::Uuid;
 
 use super::IdempotencyKey;
-use crate::Timestamp;
+use crate::timestamp::Timestamp;
 
 /// PostgreSQL counts time from the year 2000.
 const POSTGRES_EPOCH_MICROS: i64 = 946_684_800_000_000;
@@ -76,11 +76,27 @@ where
 }
 
 /// A key binds as text. It has no `Decode`, since one column cannot give its age too.
+///
+/// Except on SQLite, binding fails for a UUID that is not in lower case with four hyphens, since a `uuid`
+/// column would give it back as another key. For a text column, bind [`as_str`](IdempotencyKey::as_str).
 impl<'q, DB: Database> Encode<'q, DB> for IdempotencyKey
 where
     String: Encode<'q, DB>,
 {
     fn encode_by_ref(&self, buffer: &mut DB::ArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        if DB::NAME != "SQLite" && would_be_respelt(self.as_str()) {
+            return Err(format!(
+                "a uuid column would not give the key {self} back as it is, and the write would run again; \
+                bind `key.as_str()` to a text column, or make new keys in lower case with hyphens"
+            )
+            .into());
+        }
         self.as_str().to_owned().encode(buffer)
     }
+}
+
+/// Whether a database would take the text for a UUID, and print that another way.
+fn would_be_respelt(text: &str) -> bool {
+    let digits = text.strip_circumfix("{", "}").unwrap_or(text).replace('-', "");
+    Uuid::try_parse(&digits).is_ok_and(|uuid| uuid.to_string() != text)
 }

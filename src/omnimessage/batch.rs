@@ -7,8 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::rules::MESSAGE_BATCH;
-use crate::{Error, IdempotencyKey, Operation, Response};
+use crate::error::Error;
+use crate::history::earliest;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::response::Response;
+
+pub(super) const MESSAGE_BATCH: &str = "/messages/batch";
 
 /// The body of a batch.
 #[derive(Serialize, Deserialize)]
@@ -118,8 +123,13 @@ pub(super) fn follow_up(first: &Response<Batch>) -> Result<Option<(bytes::Bytes,
     }
     // Other fields of the first body, such as a schedule, apply to these items too.
     let body = crate::operation::body::with_field(sent.body(), "messages", &rejected)?;
-    // Any process that holds the first answer may have sent the follow-up already.
-    let since = sent.history().doubt_since().map_or(sent.frozen_at(), |since| since.min(sent.frozen_at()));
-    let key = IdempotencyKey::derive("omnimessage.rejected-items", [key.as_str()]);
-    Ok(Some((body, key.in_use_since(since)?)))
+    let (key, earlier) =
+        (IdempotencyKey::derive("omnimessage.rejected-items", [key.as_str()]), sent.history().get());
+    key.history().change(|mut history| {
+        // Any process that holds the first answer may have sent the follow-up already.
+        history.presumed_since = earliest(earlier.doubt_since(), Some(sent.frozen_at()));
+        (history.origin, history.unknown) = (earlier.origin, false);
+        history
+    });
+    Ok(Some((body, key)))
 }

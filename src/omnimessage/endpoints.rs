@@ -4,11 +4,16 @@ use bytes::Bytes;
 use http::Method;
 use serde::Serialize;
 
-use super::batch::{Items, follow_up};
+use super::batch::{Items, MESSAGE_BATCH, follow_up};
 use super::{Batch, Client, Message, rules};
-use crate::{Call, Error, Object, Outcome, Path, Response, SecretObject};
+use crate::client::call::Call;
+use crate::error::Error;
+use crate::model::{Object, SecretObject};
+use crate::operation::path::Path;
+use crate::outcome::Outcome;
+use crate::response::Response;
 
-crate::client::resources! {
+crate::client::typed::resources! {
     /// Messages, one at a time or in batches.
     messages: Messages,
     /// Channels.
@@ -35,7 +40,7 @@ impl Messages<'_> {
 
     /// Sends a batch under one key. Look at each result: a success may hold rejected items.
     pub fn send_batch(self, messages: &[Message]) -> Call<Outcome<Batch>> {
-        self.0.typed_post(rules::MESSAGE_BATCH, &Items { messages })
+        self.0.typed_post(MESSAGE_BATCH, &Items { messages })
     }
 
     /// Builds the batch of only those items that `first` marks as rejected, or `None` if it marks none.
@@ -47,8 +52,7 @@ impl Messages<'_> {
     ///
     /// [`Error::Unreadable`], about the first batch, if its results cannot be matched to its items beyond doubt.
     pub fn resend_rejected(self, first: &Response<Batch>) -> Result<Option<Call<Outcome<Batch>>>, Error> {
-        Ok(follow_up(first)?
-            .map(|(body, key)| self.0.call(Method::POST, first.operation().path(), Ok(body)).key(key)))
+        Ok(follow_up(first)?.map(|(body, key)| self.0.follow_up(first.operation(), Ok(body)).key(key)))
     }
 
     /// Simulates an inbound message.

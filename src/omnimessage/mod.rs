@@ -24,6 +24,6 @@ pub use self::endpoints::{
 pub use self::models::Message;
 pub use self::rules::{Code, ITEMS_NOT_ACCEPTED, dialect};
 
-crate::client::typed_client! {
+crate::client::typed::typed_client! {
     /// A client for OmniMessage. Its variables are `OMNIMESSAGE_API_KEY` and, optionally, `OMNIMESSAGE_API`.
 }

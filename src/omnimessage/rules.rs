@@ -2,11 +2,12 @@
 
 use http::Method;
 
-use super::batch;
-use crate::{Dialect, Endpoint, When};
+use super::batch::{self, MESSAGE_BATCH};
+use crate::dialect::Dialect;
+use crate::dialect::endpoint::Endpoint;
+use crate::dialect::when::When;
 
 pub(super) const MESSAGES: &str = "/messages";
-pub(super) const MESSAGE_BATCH: &str = "/messages/batch";
 pub(super) const CHANNELS: &str = "/channels";
 pub(super) const WEBHOOKS: &str = "/webhook_endpoints";
 pub(super) const WEBHOOK_ROLL_SECRET: &str = "/webhook_endpoints/{id}/roll_secret";
@@ -50,8 +51,6 @@ pub fn dialect() -> Dialect {
         CHANNELS,
         WEBHOOK_TEST,
         CONTACTS,
-        CONTACT_UPSERT,
-        CONTACT_TAGS,
         LISTS,
         LIST_ADD,
         LIST_REMOVE,
@@ -67,6 +66,8 @@ pub fn dialect() -> Dialect {
     ];
     let secret = [WEBHOOKS, WEBHOOK_ROLL_SECRET, SOURCES, SOURCE_ROLL_KEY];
     let others = [
+        keyed(CONTACT_UPSERT).group(CONTACTS),
+        keyed(CONTACT_TAGS).group(CONTACTS),
         keyed(MESSAGE_BATCH)
             .flag_with(|sent, answer| (!batch::all_accepted(sent, answer)).then_some(ITEMS_NOT_ACCEPTED)),
         keyed(EVENT_BATCH)
@@ -79,6 +80,7 @@ pub fn dialect() -> Dialect {
         .env_vars("OMNIMESSAGE_API_KEY", "OMNIMESSAGE_API")
         .keys_outlive_secrets()
         .refusals_free_keys()
+        .looks_up_keys_first()
         .code_at("/error/code")
         .message_at("/error/message")
         .details_at("/error")
@@ -87,5 +89,7 @@ pub fn dialect() -> Dialect {
         .key_reused(When::code(KEY_REUSED));
     let endpoints =
         plain.map(keyed).into_iter().chain(secret.map(|path| keyed(path).returns_secret())).chain(others);
-    endpoints.fold(dialect, Dialect::endpoint)
+    let resources =
+        [CAMPAIGNS, LISTS, CONTACTS, CHANNELS, WEBHOOKS, SOURCES].map(|kind| format!("{kind}/{{id}}"));
+    endpoints.fold(resources.into_iter().fold(dialect, Dialect::resource), Dialect::endpoint)
 }

@@ -4,16 +4,16 @@
 //! space, object fields sorted by their escaped names, and floats as the standard library debugs them.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::ser::Formatter;
-use serde_json::value::RawValue;
 
-use crate::error::{Invalid, excerpt};
+use crate::invalid::Invalid;
+use crate::json::fields;
+use crate::text::excerpt;
 
 /// Room for a small body, or for what follows a long string, so that neither has to be moved.
 const SLACK: usize = 512;
@@ -28,16 +28,6 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid
     // A call may wait a long time, and should hold little more than its body.
     json.shrink_to(json.len() + SLACK);
     Ok(json.into())
-}
-
-/// The top-level fields of a JSON object, unparsed. `None` if the bytes are anything else.
-pub(crate) fn fields(json: &[u8]) -> Option<BTreeMap<String, &RawValue>> {
-    serde_json::from_slice(json).ok()
-}
-
-/// One top-level field, unparsed. A null counts as absent.
-pub(crate) fn field<'a>(json: &'a [u8], name: &str) -> Option<&'a str> {
-    fields(json)?.remove(name).map(RawValue::get).filter(|value| *value != "null")
 }
 
 /// The object with one field set, and the others' bytes as they were.

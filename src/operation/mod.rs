@@ -1,24 +1,30 @@
 //! Frozen requests.
 
 pub(crate) mod body;
+pub(crate) mod headers;
 pub(crate) mod path;
-mod scope;
 mod stored;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::Method;
 
-pub use self::path::Path;
-pub(crate) use self::scope::{Scope, digest, fingerprint};
-use crate::key::{History, lock};
-use crate::{IdempotencyKey, Invalid};
+use self::headers::Headers;
+use crate::account::Account;
+use crate::fingerprint::Scope;
+use crate::history::History;
+use crate::history::shared::SharedHistory;
+use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
 
-/// A frozen request: every attempt sends exactly this. It holds no secret.
+/// The type of a body that states none.
+pub(crate) const JSON: &str = "application/json";
+
+/// A frozen request: every attempt sends exactly this, and only for its own account. It holds no secret.
 ///
 /// Get one from [`Call::freeze`](crate::Call::freeze), a response or an error, and send it with
 /// [`Client::resume`](crate::Client::resume). Clones are cheap and share what is known of earlier attempts.
@@ -30,39 +36,65 @@ pub struct Operation(Arc<Inner>);
 
 struct Inner {
     request: Request,
-    progress: Mutex<Progress>,
-    /// Used only when there is no key to hold the history.
-    keyless_history: Mutex<History>,
+    history: Holder,
+}
+
+/// What holds an operation's history.
+#[derive(Clone)]
+enum Holder {
+    Key(IdempotencyKey),
+    Keyless(Arc<SharedHistory>),
 }
 
 /// The part of an operation that never changes.
 #[derive(Clone)]
 pub(crate) struct Request {
-    pub provider: Cow<'static, str>,
-    /// The member on whose behalf it is made, if a member's token is used.
-    pub member: Option<Arc<str>>,
+    pub account: Arc<Account>,
     pub method: Method,
     pub path: Cow<'static, str>,
     pub key: Option<IdempotencyKey>,
+    /// Its own, with its content type unless that is JSON.
+    pub headers: Headers,
     pub body: Bytes,
     pub frozen_at: SystemTime,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Progress {
-    /// Where the provider holds the key, if the write is in doubt.
+    /// Where the provider would hold the key from before it was frozen.
     pub scope: Scope,
-    pub attempts: u32,
+    /// The key carries a mark, so it is good in that scope alone.
+    pub marked: bool,
 }
 
 impl Operation {
-    pub(crate) fn new(request: Request, progress: Progress) -> Self {
-        Self(Arc::new(Inner { request, progress: Mutex::new(progress), keyless_history: Mutex::default() }))
+    /// An operation whose history is its key's.
+    pub(crate) fn new(request: Request) -> Self {
+        let keyless = || Holder::Keyless(Arc::new(SharedHistory::new(History::default())));
+        Self(Arc::new(Inner { history: request.key.clone().map_or_else(keyless, Holder::Key), request }))
+    }
+
+    /// An operation from storage, whose key nothing else holds.
+    pub(crate) fn restored(request: Request, history: History) -> Self {
+        let operation = Self::new(request);
+        operation.history().change(|_| history);
+        operation
+    }
+
+    /// The same operation, for its account as a client now knows it: perhaps by a name or a newer secret.
+    pub(crate) fn known_as(&self, account: &Arc<Account>) -> Self {
+        let request = self.request();
+        if Arc::ptr_eq(&request.account, account) || !request.account.admits(account) {
+            return self.clone();
+        }
+        let request = Request { account: account.clone(), ..request.clone() };
+        Self(Arc::new(Inner { request, history: self.0.history.clone() }))
     }
 
     /// The name of the dialect that it was made for.
     pub fn provider(&self) -> &str {
-        &self.request().provider
+        &self.request().account.provider
+    }
+
+    /// The name of its account, if its client was [given one](crate::Builder::account).
+    pub fn account(&self) -> Option<&str> {
+        self.request().account.name.as_deref()
     }
 
     /// The HTTP method.
@@ -80,6 +112,16 @@ impl Operation {
         self.request().key.as_ref()
     }
 
+    /// The names and values of its [own headers](crate::Call::header). The names are in lower case.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.request().headers.pairs()
+    }
+
+    /// The type of its body, which is `application/json` unless another was set.
+    pub fn content_type(&self) -> &str {
+        self.request().headers.get("content-type").unwrap_or(JSON)
+    }
+
     /// The body, byte for byte.
     pub fn body(&self) -> &[u8] {
         &self.request().body
@@ -90,22 +132,27 @@ impl Operation {
         self.request().frozen_at
     }
 
-    /// How many attempts it is known to have made, over all the calls that sent it.
+    /// How many attempts it is known to have made, over all the calls that sent it or a clone of its key.
     pub fn attempts(&self) -> u32 {
-        self.progress().attempts
+        self.history().get().attempts
     }
 
     pub(crate) fn request(&self) -> &Request {
         &self.0.request
     }
 
-    /// Where both locks are held, [`history`](Self::history) is taken first.
-    pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
-        lock(&self.0.progress)
+    pub(crate) fn history(&self) -> &SharedHistory {
+        match &self.0.history {
+            Holder::Key(key) => key.history(),
+            Holder::Keyless(history) => history,
+        }
     }
+}
 
-    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
-        self.key().map_or_else(|| lock(&self.0.keyless_history), IdempotencyKey::history)
+impl Request {
+    /// Where the provider holds the key, if the write has run.
+    pub fn scope_in(&self, history: &History) -> Scope {
+        history.scope_at(&self.account.provider).unwrap_or(self.scope)
     }
 }
 
@@ -115,7 +162,7 @@ pub(crate) fn method(name: &str) -> Result<Method, Invalid> {
     METHODS.iter().find(|method| method.as_str().eq_ignore_ascii_case(name)).cloned().ok_or(Invalid::Method)
 }
 
-/// Shows neither the body nor the query, which may be personal.
+/// Shows neither the body, the headers nor the query, which may be personal.
 impl fmt::Debug for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Operation")

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 
 const LONGEST: usize = 8 * 1024;
 
@@ -94,6 +94,14 @@ impl<T: AsRef<str>> From<T> for Path {
 /// A path's segments, and its query if it has one.
 pub(crate) fn split_query(path: &str) -> (&str, Option<&str>) {
     path.bytes().position(|byte| byte == b'?').map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])))
+}
+
+/// One spelling for every path that names the same thing, less any `:action` at its end.
+pub(crate) fn resource_name(path: &str) -> String {
+    let segments = path.split_once(':').map_or(path, |(resource, _)| resource).split('/');
+    let segments =
+        segments.map(|segment| encoded(&percent_decode_str(segment).decode_utf8_lossy()).into_owned());
+    segments.collect::<Vec<_>>().join("/")
 }
 
 fn encoded(text: &str) -> Cow<'_, str> {

@@ -11,9 +11,13 @@ use uuid::Uuid;
 
 use super::store::{Cell, Columns, millis, query, query_batch};
 use super::{EntryId, Error, Queue, Store};
+use crate::client::call::Call;
+use crate::fingerprint::{Scope, digest};
+use crate::invalid::Invalid;
+use crate::json;
+use crate::operation::Operation;
 use crate::operation::path::split_query;
-use crate::operation::{Scope, body, digest};
-use crate::{Call, FromAnswer, GuardedOutcome, Invalid, Operation};
+use crate::outcome::{FromAnswer, GuardedOutcome};
 
 /// What the outbox takes: a [`Call`] that has not been awaited, or an [`Operation`]. This trait is sealed.
 pub trait IntoOperation: Freeze {
@@ -124,8 +128,11 @@ impl<DB: Store> Queue<DB> {
         let refuse = |cause: &str| {
             Err(Invalid::Operation(format!("{} {method} {path} {cause}", operation.provider())))
         };
-        if operation.provider() != dialect.name || operation.request().member != self.client.keyring.member {
-            return refuse("was made for another provider or member than this queue's");
+        if !operation.request().account.admits(&self.client.keyring().current().account) {
+            return refuse("was made for another provider, account or member than this queue's");
+        }
+        if operation.headers().next().is_some() {
+            return refuse("has headers of its own, which these tables cannot hold");
         }
         if method.is_safe() {
             return refuse("is a read, and the outbox takes only writes");
@@ -134,7 +141,7 @@ impl<DB: Store> Queue<DB> {
             return refuse("returns a secret, which the outbox must not store; send it directly");
         }
         if let Some(field) =
-            endpoint.queued_needs.filter(|field| body::field(operation.body(), field).is_none())
+            endpoint.queued_needs.as_ref().filter(|field| json::field(operation.body(), field).is_none())
         {
             return Err(Invalid::Body(format!(
                 "it needs `{field}` to be queued, since it may be sent much later"
@@ -221,19 +228,22 @@ impl<DB: Store> Queue<DB> {
         operation: &Operation,
     ) -> Result<(), sqlx::Error> {
         let Some(age) = doubt_age(operation) else { return Ok(()) };
-        let (since, scope) = (format!("{} - $2", DB::NOW), operation.progress().scope.0.cast_signed());
+        let (since, scope) = (
+            format!("{} - $2", DB::NOW),
+            operation.request().scope_in(&operation.history().get()).0.cast_signed(),
+        );
         let cells = [id.0, age, scope].map(Cell::from);
         // An attempt that this process saw is always news. A stated time is not, if the entry has heard it
         // before, or it would reopen what a review has settled. The minute allows for measuring it twice.
         let earlier = format!("coalesce(prior_doubt > {since} + 60000, true)");
-        let is_news = if operation.history().last_scope.is_some() { "true" } else { &earlier };
+        let is_news = if operation.attempts() > 0 { "true" } else { &earlier };
         let merge = format!(
             "UPDATE onceward_deliveries SET doubt_since = CASE WHEN doubt_since < {since} THEN doubt_since ELSE {since} END,
                 scope = CASE WHEN scope = $3 OR coalesce(doubt_since, claimed_at) IS NULL THEN $3 ELSE {former} END,
                 fence = CASE WHEN claimed_at IS NULL THEN fence + 1 ELSE fence END,
                 state = CASE WHEN state = 'rejected' AND pruned = 0 THEN 'review' ELSE state END
             WHERE id = $1 AND state <> 'done' AND (SELECT {is_news} FROM onceward_requests WHERE id = $1) RETURNING id",
-            former = Scope::FORMER.0
+            former = Scope::OTHER.0
         );
         if !query::<DB>(connection, merge, &cells).await?.is_empty() {
             let heard = format!(
@@ -252,13 +262,13 @@ impl<DB: Store> Queue<DB> {
             digest[..].into(),
             operation.provider().into(),
             (*self.account).into(),
-            Cell::Text(operation.request().member.as_deref()),
+            Cell::Text(operation.request().account.member.as_deref()),
             operation.method().as_str().into(),
             operation.path().into(),
             Cell::Text(operation.key().map(crate::IdempotencyKey::as_str)),
             operation.body().into(),
             operation.frozen_at().duration_since(UNIX_EPOCH).unwrap_or_default().into(),
-            operation.progress().scope.0.cast_signed().into(),
+            operation.request().scope_in(&operation.history().get()).0.cast_signed().into(),
             Cell::Int(doubt_age),
         ]
     }
@@ -266,5 +276,5 @@ impl<DB: Store> Queue<DB> {
 
 /// For how many milliseconds a write has been in doubt. An age, since the database's clock is not ours.
 fn doubt_age(operation: &Operation) -> Option<i64> {
-    operation.history().doubt_since().map(|since| millis(since.elapsed().unwrap_or_default()))
+    operation.history().get().doubt_since().map(|since| millis(since.elapsed().unwrap_or_default()))
 }

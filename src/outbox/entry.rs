@@ -1,19 +1,28 @@
 //! An entry, as read from its rows.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::StatusCode;
 
 use super::store::{Columns, duration};
 use super::{Error, Store};
-use crate::key::History;
-use crate::operation::{self, Progress, Request, Scope};
-use crate::problem::Answer;
+use crate::advice::{Advice, Effect, NextStep};
+use crate::answer::Answer;
+use crate::client::Client;
+use crate::dialect::when::Reply;
+use crate::error::Failure;
+use crate::fingerprint::Scope;
+use crate::history::History;
+use crate::key::IdempotencyKey;
+use crate::operation::Operation;
+use crate::operation::{self, Request};
+use crate::outcome::FromAnswer;
+use crate::problem::Cause;
+use crate::problem::Details;
 use crate::response::{Receipt, Success};
-use crate::retry::{Reading, Stop, Verdict};
-use crate::{Cause, Client, FromAnswer, IdempotencyKey, Operation};
+use crate::retry::classify::Verdict;
 
 /// The flag on an entry that ran, but whose `on_done` hook failed. Its [note](Entry::note) says why.
 pub const HOOK_FAILED: &str = "hook_failed";
@@ -80,25 +89,26 @@ impl fmt::Display for State {
 pub(super) const ATTEMPTS: &str = "d.attempts + CASE WHEN d.claimed_at IS NULL THEN 0 ELSE 1 END";
 
 /// How the `result` column spells each verdict. These words are stored, so they never change.
-const RESULTS: [(&str, Verdict); 18] = [
+const RESULTS: [(&str, Verdict); 19] = [
     ("created", Verdict::Done(Success::Created)),
     ("replayed", Verdict::Done(Success::Replayed)),
     ("already_exists", Verdict::Done(Success::AlreadyExists)),
     ("connect", Verdict::Retry(Cause::Connect)),
+    ("not_sent", Verdict::Retry(Cause::NotSent)),
     ("timeout", Verdict::Retry(Cause::Timeout)),
     ("dropped", Verdict::Retry(Cause::Dropped)),
     ("throttled", Verdict::Retry(Cause::Throttled)),
     ("unavailable", Verdict::Retry(Cause::Unavailable)),
     ("in_progress", Verdict::Retry(Cause::InProgress)),
     ("held", Verdict::Retry(Cause::Held)),
-    ("rejected", Verdict::Stop(Stop::Rejected)),
-    ("key_reused", Verdict::Stop(Stop::KeyReused)),
-    ("confirmation_required", Verdict::Stop(Stop::ConfirmationRequired)),
-    ("exhausted", Verdict::Stop(Stop::Exhausted)),
-    ("unreadable", Verdict::Stop(Stop::Unreadable)),
-    ("key_expired", Verdict::Stop(Stop::KeyExpired)),
-    ("wrong_scope", Verdict::Stop(Stop::WrongScope)),
-    ("unrepeatable", Verdict::Stop(Stop::Unrepeatable)),
+    ("rejected", Verdict::Stop(Failure::Rejected)),
+    ("key_reused", Verdict::Stop(Failure::KeyReused)),
+    ("confirmation_required", Verdict::Stop(Failure::ConfirmationRequired)),
+    ("exhausted", Verdict::Stop(Failure::Exhausted)),
+    ("unreadable", Verdict::Stop(Failure::Unreadable)),
+    ("key_expired", Verdict::Stop(Failure::KeyExpired)),
+    ("wrong_scope", Verdict::Stop(Failure::WrongScope)),
+    ("unrepeatable", Verdict::Stop(Failure::Unrepeatable)),
 ];
 
 /// A write in the outbox, as it stood when it was read.
@@ -153,7 +163,7 @@ impl Entry {
 
     /// When the first attempt that may have run began: where a review should start looking.
     pub fn in_doubt_since(&self) -> Option<SystemTime> {
-        self.operation.history().doubt_since().filter(|_| self.receipt().is_none())
+        self.operation.history().get().doubt_since().filter(|_| self.receipt().is_none())
     }
 
     /// When it was enqueued, on the database's clock.
@@ -189,14 +199,21 @@ impl Entry {
         let verdict = self.verdict?;
         let stop = match verdict {
             Verdict::Done(_) => return None,
-            Verdict::Retry(_) => Stop::Exhausted,
+            Verdict::Retry(_) => Failure::Exhausted,
             Verdict::Stop(stop) => stop,
         };
-        let last =
-            Reading { verdict, doubt: false, answer: self.answer.clone(), retry_after: None, source: None };
-        let policy = self.client.policy();
-        let course = self.client.course(&self.operation, &policy);
-        Some(course.error(stop, Some(last), self.operation.attempts(), Duration::ZERO, SystemTime::now()))
+        let advice = match self.state {
+            State::Rejected => Advice::new(Effect::NotApplied, NextStep::FixRequest),
+            _ => Advice::new(Effect::Unknown, NextStep::Reconcile),
+        };
+        let cause = if let Verdict::Retry(cause) = verdict { Some(cause) } else { None };
+        let details = Details::new(self.operation.clone(), self.operation.attempts(), advice);
+        Some(stop.with(Details {
+            answer: self.answer.clone(),
+            cause,
+            queued: self.state == State::Pending,
+            ..details
+        }))
     }
 
     /// The stored success, if there is one.
@@ -235,8 +252,10 @@ impl Entry {
             |column: &str| sqlx::Error::Decode(format!("outbox entry {id} has a damaged {column}").into());
         let bytes = |column| row.blob(column).map(|bytes| Bytes::copy_from_slice(bytes.unwrap_or_default()));
         let request = Request {
-            provider: client.dialect().name.into(),
-            member: client.keyring.member.clone(),
+            account: client.keyring().current().account.clone(),
+            headers: Default::default(),
+            scope: Scope(row.number(7)?.cast_unsigned()),
+            marked: false,
             method: operation::method(row.text(13)?.unwrap_or_default()).map_err(|_| damaged("method"))?,
             path: row.text(14)?.unwrap_or_default().to_owned().into(),
             key: row.text(15)?.map(IdempotencyKey::new).transpose().map_err(|_| damaged("key"))?,
@@ -244,18 +263,20 @@ impl Entry {
             frozen_at: UNIX_EPOCH + duration(row.number(17)?),
         };
         let attempts = row.number(5)?.try_into().unwrap_or(u32::MAX);
-        let operation =
-            Operation::new(request, Progress { scope: Scope(row.number(7)?.cast_unsigned()), attempts });
         // The row is the whole history. Its age is measured on the database's clock, and moved to ours.
         let doubt_since =
             row.int(6)?.map(|age| SystemTime::now().checked_sub(duration(age)).unwrap_or(UNIX_EPOCH));
-        *operation.history() = doubt_since.map_or_else(History::default, History::in_doubt_since);
+        let mut history = doubt_since.into_iter().fold(History::default(), History::doubted_since);
+        (history.attempts, history.origin) = (attempts, crate::history::KeyOrigin::Dated);
+        let operation = Operation::restored(request, history);
 
         let answer = match row.int(10)?.and_then(|status| StatusCode::from_u16(status.try_into().ok()?).ok())
         {
             Some(status) => {
                 let request_id = row.blob(11)?.map(|id| String::from_utf8_lossy(id).into_owned());
-                Some(client.dialect().answer(client.endpoint(&operation), status, request_id, bytes(12)?))
+                let reply = Reply { status, headers: Default::default(), body: bytes(12)? };
+                let answer = client.dialect().read_error(client.endpoint(&operation), reply);
+                Some(Answer { request_id, body: bytes(12)?, ..answer })
             }
             None => None,
         };

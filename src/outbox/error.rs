@@ -1,7 +1,7 @@
 //! What can go wrong in the outbox.
 
 use super::{EntryId, State};
-use crate::Invalid;
+use crate::invalid::Invalid;
 
 /// What can go wrong in the outbox.
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ pub enum Error {
     KeySpent(EntryId),
     /// Your `on_done` hook or review check failed.
     #[error("your callback failed: {0}")]
-    Callback(crate::error::BoxError),
+    Callback(crate::invalid::BoxError),
     /// The tables were made by a later release.
     #[error("the outbox's tables are in format {0}, which this release does not know; upgrade onceward")]
     NewerFormat(i64),

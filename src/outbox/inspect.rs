@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::store::{Cell, Columns, duration, query};
 use super::{Entry, EntryId, Error, IntoOperation, Outbox, Queue, State, Store, Ticket};
-use crate::FromAnswer;
+use crate::outcome::FromAnswer;
 
 /// The most time between two looks at an entry that someone waits for.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);

@@ -51,7 +51,7 @@ pub use self::operate::Resolution;
 pub use self::queue::Queue;
 pub use self::store::Store;
 pub use self::worker::Worker;
-use crate::Client;
+use crate::client::Client;
 
 /// An outbox in SQLite.
 #[cfg(feature = "sqlite")]

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::store::{Cell, Columns, query};
 use super::{Entry, EntryId, Error, IntoOperation, Queue, State, Store};
-use crate::Invalid;
-use crate::error::BoxError;
+use crate::invalid::BoxError;
+use crate::invalid::Invalid;
 use crate::operation::body;
 
 /// What a review found.

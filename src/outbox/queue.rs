@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::store::{self, Cell};
 use super::{Outbox, Store, Worker};
-use crate::operation::fingerprint;
-use crate::{Client, Invalid};
+use crate::client::Client;
+use crate::fingerprint::fingerprint;
+use crate::invalid::Invalid;
 
 /// One account's entries in an [`Outbox`], and the client that delivers them. Clones are cheap.
 ///
@@ -21,17 +22,9 @@ pub struct Queue<DB: Store> {
 
 impl<DB: Store> Queue<DB> {
     pub(super) fn new(outbox: Outbox<DB>, account: &str, client: &Client) -> Result<Self, Invalid> {
-        let refuse = |cause: &str| Err(Invalid::Setting(format!("the account's name {cause}")));
-        if account.is_empty() || account.len() > 255 {
-            return refuse("must have 1 to 255 bytes");
-        }
-        if account.contains(char::is_control) || account.trim() != account {
-            return refuse("has a control character or a space at an end, and so would name another queue");
-        }
-        if account.as_bytes() == client.keyring.current().text.needle() {
-            return refuse("is the secret, which must not be stored");
-        }
-        let member = client.keyring.member.as_deref().unwrap_or_default();
+        let secret = client.keyring().current();
+        secret.check_account_name(account)?;
+        let member = &secret.account.member.clone().unwrap_or_default();
         let id = fingerprint(&["queue", client.dialect().name, account, member]).cast_signed();
         Ok(Self { outbox, client: client.clone(), account: account.into(), id })
     }

@@ -2,49 +2,47 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
-use super::after::retry_after;
-use super::course::{Course, Stop};
-use super::pace::Signal;
-use crate::error::BoxError;
-use crate::operation::body;
-use crate::problem::{Answer, Source};
+use super::requested_wait::requested_wait;
+use super::rules::Rules;
+use crate::answer::{Answer, header};
+use crate::dialect::table::Meaning;
+use crate::dialect::when::Reply;
+use crate::error::Failure;
+use crate::history::Evidence;
+use crate::invalid::BoxError;
+use crate::problem::{Cause, Source};
 use crate::response::Success;
-use crate::{Cause, When};
-
-/// An answer as it came off the wire.
-pub(crate) struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-    /// The body was longer than the limit, and this is its start.
-    pub oversize: bool,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Done(Success),
     Retry(Cause),
-    Stop(Stop),
+    Stop(Failure),
 }
 
 /// What one attempt showed.
-pub(crate) struct Reading {
+#[derive(Clone)]
+pub(crate) struct AttemptResult {
     pub verdict: Verdict,
-    /// Whether the write ran, or may have.
-    pub doubt: bool,
+    pub evidence: Evidence,
     pub answer: Option<Answer>,
     pub retry_after: Option<Duration>,
     pub source: Option<Source>,
 }
 
-impl Reading {
+impl AttemptResult {
     /// An attempt that got no whole answer, or was never made.
     pub fn unanswered(cause: Cause, source: Option<Source>) -> Self {
-        let doubt = !matches!(cause, Cause::Connect | Cause::Held);
-        Self { verdict: Verdict::Retry(cause), doubt, answer: None, retry_after: None, source }
+        let unsent = matches!(cause, Cause::Connect | Cause::NotSent | Cause::Held);
+        let evidence = if unsent { Evidence::NotRun } else { Evidence::Unanswered };
+        Self { verdict: Verdict::Retry(cause), evidence, answer: None, retry_after: None, source }
+    }
+
+    /// The same attempt, whose success turns out not to be readable.
+    pub fn unreadable(self, why: impl Into<BoxError>) -> Self {
+        Self { verdict: Verdict::Stop(Failure::Unreadable), source: Some(why.into().into()), ..self }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -55,86 +53,73 @@ impl Reading {
         if let Verdict::Retry(cause) = self.verdict { Some(cause) } else { None }
     }
 
-    pub fn signal(&self) -> Signal {
-        match (self.cause(), self.status()) {
-            (Some(Cause::Throttled), _) => Signal::Throttled,
-            (Some(_), Some(StatusCode::INTERNAL_SERVER_ERROR)) => Signal::Erred,
-            (Some(_), status) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
-            _ => Signal::Served,
-        }
+    /// How the write fails if this attempt is its last.
+    pub fn failure(&self) -> Failure {
+        if let Verdict::Stop(failure) = self.verdict { failure } else { Failure::Exhausted }
     }
-}
 
-pub(crate) fn classify(course: &Course<'_>, reply: Reply, now: SystemTime) -> Reading {
-    let Course { dialect, endpoint, .. } = *course;
-    let Reply { status, headers, body, oversize } = reply;
-    // An answer has few headers, so looking through them is cheaper than parsing and hashing a name.
-    let text = |name: &str| {
-        headers.iter().find(|(found, _)| found.as_str().eq_ignore_ascii_case(name))?.1.to_str().ok()
-    };
-    let flag = |name: Option<&str>| match text(name?)?.trim() {
-        yes if yes.eq_ignore_ascii_case("true") => Some(true),
-        no if no.eq_ignore_ascii_case("false") => Some(false),
-        _ => None,
-    };
-    let answer = dialect.answer(endpoint, status, text(dialect.request_id_header).map(str::to_owned), body);
-    let replayed = flag(dialect.replay_header) == Some(true);
-
-    if status.is_success() {
-        let flagged =
-            || dialect.replay_field.and_then(|field| body::field(&answer.body, field)) == Some("true");
-        let (verdict, source) = if oversize {
-            let why: BoxError = "it is longer than the client's answer limit".into();
-            (Verdict::Stop(Stop::Unreadable), Some(why.into()))
-        } else {
-            (Verdict::Done(if replayed || flagged() { Success::Replayed } else { Success::Created }), None)
+    /// Whether a later attempt may fare better with nothing changed. Some such refusals still end a call.
+    pub fn may_pass(&self) -> bool {
+        let passing = |status: StatusCode| {
+            status == StatusCode::REQUEST_TIMEOUT || (status.is_client_error() && self.retry_after.is_some())
         };
-        return Reading { verdict, doubt: true, answer: Some(answer), retry_after: None, source };
+        self.cause().is_some()
+            || (self.verdict == Verdict::Stop(Failure::Rejected) && self.status().is_some_and(passing))
     }
-
-    let (verdict, doubt) = failure(course, &answer);
-    let verdict = match (verdict, flag(dialect.should_retry_header)) {
-        // A stored failure would only be replayed again.
-        (Verdict::Retry(Cause::Unavailable), _) if replayed => Verdict::Stop(Stop::Rejected),
-        (Verdict::Retry(_), Some(false)) => Verdict::Stop(Stop::Rejected),
-        (Verdict::Stop(Stop::Rejected), Some(true)) if status.is_client_error() => {
-            Verdict::Retry(Cause::Unavailable)
-        }
-        _ => verdict,
-    };
-    Reading { verdict, doubt, answer: Some(answer), retry_after: retry_after(&headers, now), source: None }
 }
 
-/// The verdict on an answer other than 2xx, and whether it leaves doubt.
-fn failure(course: &Course<'_>, answer: &Answer) -> (Verdict, bool) {
-    let Course { dialect, endpoint, operation, .. } = *course;
-    let (status, code) = (answer.status, answer.code());
-    if status == StatusCode::TOO_MANY_REQUESTS {
-        return (Verdict::Retry(Cause::Throttled), false);
+/// A key's `first_use` is one that nobody can have made before.
+pub(crate) fn classify(rules: &Rules<'_>, reply: Reply, first_use: bool, now: SystemTime) -> AttemptResult {
+    let Rules { dialect, endpoint, .. } = *rules;
+    let meaning = dialect.meaning(endpoint, &reply, first_use);
+    let verdict = match meaning {
+        Meaning::Created => Verdict::Done(Success::Created),
+        Meaning::Replayed => Verdict::Done(Success::Replayed),
+        Meaning::AlreadyDone => Verdict::Done(Success::AlreadyExists),
+        Meaning::InProgress => Verdict::Retry(Cause::InProgress),
+        Meaning::TryAgain if reply.status == StatusCode::TOO_MANY_REQUESTS => {
+            Verdict::Retry(Cause::Throttled)
+        }
+        Meaning::TryAgain => Verdict::Retry(Cause::Unavailable),
+        Meaning::KeyReused => Verdict::Stop(Failure::KeyReused),
+        Meaning::NeedsConfirmation => Verdict::Stop(Failure::ConfirmationRequired),
+        Meaning::Refused | Meaning::InDoubt => Verdict::Stop(Failure::Rejected),
+    };
+    let (answer, evidence, retry_after) = if matches!(meaning, Meaning::Created | Meaning::Replayed) {
+        (dialect.read_success(endpoint, reply), Evidence::MayHaveRun, None)
+    } else {
+        let answer = dialect.read_error(endpoint, reply);
+        let (evidence, wait) = (evidence(rules, meaning, &answer), requested_wait(&answer, now));
+        (answer, evidence, wait)
+    };
+    AttemptResult { verdict, evidence, answer: Some(answer), retry_after, source: None }
+}
+
+fn evidence(rules: &Rules<'_>, meaning: Meaning, error: &Answer) -> Evidence {
+    let Rules { dialect, endpoint, .. } = *rules;
+    let status = error.status.as_u16();
+    match meaning {
+        Meaning::Refused | Meaning::NeedsConfirmation => {
+            let replayed = dialect.replay_header.as_ref().and_then(|name| header(&error.headers, name));
+            if !endpoint.takes_key() || error.denies_access() || status == 429 {
+                Evidence::NotRun
+            } else if replayed.is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
+                Evidence::KeyHoldsRefusal
+            } else if dialect.looks_up_keys_first && error.code().is_some() {
+                Evidence::KeyIsFree
+            } else {
+                Evidence::NotRun
+            }
+        }
+        Meaning::TryAgain if error.status.is_client_error() && !matches!(status, 408 | 409) => {
+            Evidence::NotRun
+        }
+        // A gateway that gave up may have left the request on its way.
+        Meaning::TryAgain | Meaning::InDoubt
+            if matches!(status, 502 | 504) || !dialect.is_providers(error) =>
+        {
+            Evidence::Unanswered
+        }
+        _ => Evidence::MayHaveRun,
     }
-    if status.is_server_error() {
-        return (Verdict::Retry(Cause::Unavailable), true);
-    }
-    if !status.is_client_error() {
-        return (Verdict::Stop(Stop::Rejected), true);
-    }
-    // A bare 409 or 422 cannot be about a key that is absent, nor a bare 422 about one that is brand new.
-    let (keyed, brand_new) = (endpoint.takes_key(), operation.history().is_first_use());
-    let guard = endpoint.guard.map(|guard| guard.answer);
-    let meanings = [
-        (guard.as_slice(), true, Verdict::Done(Success::AlreadyExists), true),
-        (dialect.in_progress.all(), keyed, Verdict::Retry(Cause::InProgress), true),
-        (dialect.key_reused.all(), keyed && !brand_new, Verdict::Stop(Stop::KeyReused), true),
-        (dialect.confirmation_required.all(), true, Verdict::Stop(Stop::ConfirmationRequired), false),
-    ];
-    let matching = meanings.into_iter().flat_map(|(answers, status_suffices, verdict, doubt)| {
-        let fits = move |when: &&When| when.matches(status, code) && (status_suffices || when.names_a_code());
-        answers.iter().filter(fits).map(move |when| (when, verdict, doubt))
-    });
-    // A rule that names the code outranks one that names only the status.
-    if let Some((_, verdict, doubt)) = matching.min_by_key(|(when, ..)| !when.names_a_code()) {
-        return (verdict, doubt);
-    }
-    let doubt = status == StatusCode::REQUEST_TIMEOUT || (status == StatusCode::CONFLICT && code.is_none());
-    (Verdict::Stop(Stop::Rejected), doubt)
 }

@@ -1,11 +1,8 @@
-//! Every decision about retrying. Time and randomness are passed in, and nothing here does I/O.
+//! Every decision about one write. Time and randomness are passed in, and nothing here does I/O or takes a lock.
 
-mod after;
-mod classify;
-mod course;
-pub(crate) mod pace;
-mod policy;
-
-pub(crate) use self::classify::{Reading, Reply, Verdict, classify};
-pub(crate) use self::course::{Course, Stop, is_told_when};
-pub use self::policy::RetryPolicy;
+mod advise;
+pub(crate) mod classify;
+pub(crate) mod decide;
+pub(crate) mod policy;
+mod requested_wait;
+pub(crate) mod rules;

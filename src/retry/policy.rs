@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{Cause, Invalid};
+use crate::invalid::Invalid;
+use crate::problem::Cause;
 
 /// Stands in for "no limit", so that adding a limit to the clock cannot overflow.
 const LONGEST: Duration = Duration::from_hours(24 * 365 * 10);
@@ -92,7 +93,7 @@ impl RetryPolicy {
         match self.spread {
             Some(share) => ceiling.mul_f64(1.0 + share * (2.0 * random - 1.0)),
             // One broken connection says little about the server, and the answer is probably ready.
-            None if cause == Some(Cause::Dropped) => {
+            None if matches!(cause, Some(Cause::Dropped | Cause::NotSent)) => {
                 let quick = (self.base / QUICK_START).saturating_mul(QUICK_GROWTH.saturating_pow(retry));
                 ceiling.min(quick).mul_f64(random)
             }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use super::Request;
 use super::answer::Problem;
-use super::{Request, lock};
+use crate::sync::lock;
 
 /// What goes wrong with one request. Give it to [`script`](super::Sandbox::script), or return it from
 /// [`fault_with`](super::Sandbox::fault_with).

@@ -9,28 +9,28 @@ use super::api::{Api, Ids, create, in_progress, reused};
 use super::keys::{Claim, DAY, Earlier, Fingerprint, Slot};
 
 pub(super) struct Generic {
-    pub secret_header: &'static str,
+    pub secret_header: String,
     pub key: KeyIn,
 }
 
-pub(super) enum KeyIn {
-    Header(&'static str),
-    Field(&'static str),
+pub(crate) enum KeyIn {
+    Header(String),
+    Field(String),
 }
 
 impl Default for Generic {
     fn default() -> Self {
-        Self { secret_header: "authorization", key: KeyIn::Header("idempotency-key") }
+        Self { secret_header: "authorization".into(), key: KeyIn::Header("idempotency-key".into()) }
     }
 }
 
 impl Api for Generic {
     fn secret<'a>(&self, request: &'a Request) -> &'a str {
-        request.secret_in(self.secret_header)
+        request.secret_in(&self.secret_header)
     }
 
     fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
-        let key = match self.key {
+        let key = match &self.key {
             KeyIn::Header(name) => request.header(name).map(str::to_owned),
             KeyIn::Field(name) => request.json()[name].as_str().map(str::to_owned),
         };

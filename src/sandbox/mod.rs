@@ -18,7 +18,7 @@
 //!
 //! | Provider | A key belongs to | Lasts | Requests compared | Answers stored |
 //! |---|---|---|---|---|
-//! | unPLUG | a secret (or a token's member) and a path | 24 hours | exact body | all |
+//! | unPLUG | a secret (or a token's member) and a path's template | 24 hours | exact body | all |
 //! | OmniMessage | the one account | 24 hours | exact body | 2xx |
 //! | FomoPay | the one project | for ever | normalised fields | 2xx |
 //! | Generic | a secret | 24 hours | exact path and body | 2xx |
@@ -30,29 +30,30 @@
 // The server and its state.
 mod answer;
 mod api;
-mod clients;
 mod fault;
 mod keys;
+mod providers;
 mod request;
 mod server;
-mod world;
 
 // The providers.
 mod fomopay;
-mod generic;
+pub(crate) mod generic;
 mod omnimessage;
 mod unplug;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fmt, io};
 
 use serde_json::Value;
 
 pub use self::fault::Fault;
+use self::generic::{Generic, KeyIn};
+use self::providers::Providers;
 pub use self::request::{Provider, Request};
 use self::server::{Server, State};
-use self::world::World;
+use crate::sync::lock;
 
 /// A server on `127.0.0.1` that plays every [`Provider`]. It stops when dropped.
 ///
@@ -80,12 +81,12 @@ impl Sandbox {
 
     /// Makes every provider answer 401 to this secret from now on.
     pub fn revoke(&self, secret: impl Into<String>) {
-        self.world().revoked.insert(secret.into());
+        self.providers().revoked.insert(secret.into());
     }
 
     /// Moves forward the clock on which the providers forget keys. Clients and faults stay in real time.
     pub fn advance_provider_clock(&self, by: Duration) {
-        self.world().keys.advance(by);
+        self.providers().keys.advance(by);
     }
 
     /// Gives these faults to the next requests, one each, after any that are still waiting.
@@ -103,48 +104,53 @@ impl Sandbox {
 
     /// Every request that arrived under a provider's [URL](Self::url), in order, whatever became of it.
     pub fn requests(&self) -> Vec<Request> {
-        self.world().requests.clone()
+        self.providers().requests.clone()
     }
 
     /// The writes that really ran, in the order in which they ran. Reads, replays and refusals are absent.
     pub fn ledger(&self) -> Vec<Request> {
-        self.world().ledger.clone()
+        self.providers().ledger.clone()
     }
 
     /// Every message that OmniMessage really sent, singly or in a batch, with the `id` that it was given.
     pub fn messages(&self) -> Vec<Value> {
-        self.world().apis.omnimessage.sent.clone()
+        self.providers().apis.omnimessage.sent.clone()
     }
 
     /// Makes OmniMessage reject messages to this recipient (422, or a rejected item in a batch) and FomoPay
     /// refuse to pay it (422, for the whole of a bulk request). A 422 leaves the key unused.
     pub fn reject_recipient(&self, to: impl AsRef<str>) {
-        let (to, mut world) = (to.as_ref(), self.world());
-        world.apis.omnimessage.rejected.insert(to.to_owned());
-        world.apis.fomopay.rejected.insert(fomopay::handle(to));
+        let (to, mut providers) = (to.as_ref(), self.providers());
+        providers.apis.omnimessage.rejected.insert(to.to_owned());
+        providers.apis.fomopay.rejected.insert(fomopay::handle(to));
     }
 
     /// Undoes [`reject_recipient`](Self::reject_recipient).
     pub fn accept_recipient(&self, to: impl AsRef<str>) {
-        let (to, mut world) = (to.as_ref(), self.world());
-        world.apis.omnimessage.rejected.remove(to);
-        world.apis.fomopay.rejected.remove(&fomopay::handle(to));
+        let (to, mut providers) = (to.as_ref(), self.providers());
+        providers.apis.omnimessage.rejected.remove(to);
+        providers.apis.fomopay.rejected.remove(&fomopay::handle(to));
     }
 
     /// Makes FomoPay answer 428 `CONFIRMATION_REQUIRED` to a payment for this recipient, unless the body (or
     /// the recipient's row of a bulk request) has a `confirmations` that is not empty.
     pub fn require_confirmation(&self, recipient: impl AsRef<str>) {
-        self.world().apis.fomopay.risky.insert(fomopay::handle(recipient.as_ref()));
+        self.providers().apis.fomopay.risky.insert(fomopay::handle(recipient.as_ref()));
     }
 
     /// Sets the status that all FomoPay payments show from now on, replays included. It starts as
     /// `CONFIRMED`.
     pub fn set_payment_status(&self, status: impl Into<String>) {
-        self.world().apis.fomopay.status = Some(status.into());
+        self.providers().apis.fomopay.status = Some(status.into());
     }
 
-    fn world(&self) -> MutexGuard<'_, World> {
-        lock(&self.state.world)
+    /// Tells the generic API where a dialect puts the secret and the key. The rules stay the sandbox's own.
+    pub(crate) fn read_generic_from(&self, secret_header: String, key: KeyIn) {
+        self.providers().apis.generic = Generic { secret_header, key };
+    }
+
+    fn providers(&self) -> MutexGuard<'_, Providers> {
+        lock(&self.state.providers)
     }
 }
 
@@ -152,9 +158,4 @@ impl fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sandbox").field("address", &self.server.address).finish_non_exhaustive()
     }
-}
-
-/// Ignores poison: a panic in a test's own closure should cost one request, not the sandbox.
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

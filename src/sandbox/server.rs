@@ -23,8 +23,9 @@ use tokio::sync::{Notify, oneshot};
 
 use super::answer::Answer;
 use super::fault::{Delivery, Faults, Substitute};
-use super::world::{Admission, World};
-use super::{Fault, Request, lock};
+use super::providers::{Admission, Providers};
+use super::{Fault, Request};
+use crate::sync::lock;
 
 const BACKLOG: u32 = 4096;
 const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -35,7 +36,7 @@ type HangUp = Box<dyn Error + Send + Sync>;
 /// What the server's thread shares with the test's.
 #[derive(Default)]
 pub(super) struct State {
-    pub world: Mutex<World>,
+    pub providers: Mutex<Providers>,
     pub faults: Faults,
     finished: Notify,
 }
@@ -106,7 +107,7 @@ async fn serve(state: Arc<State>, request: http::Request<Incoming>) -> Result<Re
         return Ok(raw(StatusCode::NOT_FOUND, body).map(Payload::whole));
     };
     let provider = request.provider;
-    lock(&state.world).requests.push(request.clone());
+    lock(&state.providers).requests.push(request.clone());
     let fault = state.faults.next(&request).unwrap_or_else(Fault::none);
 
     let answer = match fault.run {
@@ -114,7 +115,7 @@ async fn serve(state: Arc<State>, request: http::Request<Incoming>) -> Result<Re
         Some(time) => Some(tokio::spawn(run(Arc::clone(&state), request, time)).await?),
         None => None,
     };
-    let render = |answer| lock(&state.world).render(provider, answer);
+    let render = |answer| lock(&state.providers).render(provider, answer);
     let mut response = match fault.substitute {
         Some(Substitute::Problem(problem)) => render(problem.into()),
         Some(Substitute::Raw(status, body)) => raw(status, body),
@@ -136,7 +137,7 @@ async fn run(state: Arc<State>, request: Request, time: Duration) -> Answer {
     let claim = loop {
         // Made before the check, so that no finish is missed.
         let finished = state.finished.notified();
-        let admission = lock(&state.world).admit(&request);
+        let admission = lock(&state.providers).admit(&request);
         match admission {
             Admission::Run(claim) => break claim,
             Admission::Answer(answer) => return answer,
@@ -144,7 +145,7 @@ async fn run(state: Arc<State>, request: Request, time: Duration) -> Answer {
         }
     };
     pause(time).await;
-    let answer = lock(&state.world).run(&request, claim);
+    let answer = lock(&state.providers).run(&request, claim);
     state.finished.notify_waiters();
     answer
 }

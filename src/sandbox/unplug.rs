@@ -54,9 +54,11 @@ impl Api for Unplug {
             }
             None => return Ok(None),
         };
+        // "Per endpoint" may mean the path or its template. A client that is safe under this reading is under both.
+        let endpoint = request.segments().into_iter().step_by(2).collect::<Vec<_>>().join("/");
         let scope = match self.members.get(request.secret()) {
-            Some(member) => ["member", member, request.endpoint()],
-            None => ["secret", request.secret(), request.endpoint()],
+            Some(member) => ["member", member, &endpoint],
+            None => ["secret", request.secret(), &endpoint],
         };
         let slot = Slot::new(request, &scope, key)?;
         Ok(Some(Claim { slot, fingerprint: Fingerprint::Body(request.body.clone()), lifetime: DAY }))

@@ -7,9 +7,13 @@ use super::rules::{
     REDEMPTIONS, REFUNDS,
 };
 use super::{Client, NewOrder, Order, OrderOutcome, PointsAdjustment};
-use crate::{Call, Object, Outcome, Path, Response, SecretObject};
+use crate::client::call::Call;
+use crate::model::{Object, SecretObject};
+use crate::operation::path::Path;
+use crate::outcome::Outcome;
+use crate::response::Response;
 
-crate::client::resources! {
+crate::client::typed::resources! {
     /// Members and their points.
     members: Members,
     /// Redemptions.

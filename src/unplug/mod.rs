@@ -18,9 +18,10 @@ mod rules;
 pub use self::endpoints::{Challenges, MemberTokens, Members, Offers, Orders, Redemptions};
 pub use self::models::{ExistingOrder, NewOrder, Order, OrderOutcome, PointsAdjustment};
 pub use self::rules::{Code, LATE_ORDER, dialect};
-use crate::{Credential, Invalid};
+use crate::client::credential::Credential;
+use crate::invalid::Invalid;
 
-crate::client::typed_client! {
+crate::client::typed::typed_client! {
     /// A client for unPLUG. Its variables are `UNPLUG_KEY` and, optionally, `UNPLUG_API`.
 }
 

@@ -1,11 +1,13 @@
 //! The fields that unPLUG documents.
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::key::IdempotencyKey;
 use crate::model::setters;
-use crate::{GuardedOutcome, IdempotencyKey, Timestamp};
+use crate::outcome::GuardedOutcome;
+use crate::timestamp::Timestamp;
 
 /// An order to credit.
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +62,7 @@ setters!(PointsAdjustment {
 #[non_exhaustive]
 pub struct Order {
     /// unPLUG's id for it.
+    #[serde(deserialize_with = "crate::model::id")]
     pub id: String,
     /// Every other field.
     #[serde(flatten)]
@@ -71,6 +74,7 @@ pub struct Order {
 #[non_exhaustive]
 pub struct ExistingOrder {
     /// unPLUG's id for the order.
+    #[serde(deserialize_with = "crate::model::id")]
     pub order_id: String,
     /// Every other field.
     #[serde(flatten)]
@@ -102,6 +106,11 @@ impl OrderOutcome {
     /// The HTTP status.
     pub fn status(&self) -> StatusCode {
         from_response!(self, status)
+    }
+
+    /// The answer's headers.
+    pub fn headers(&self) -> &HeaderMap {
+        from_response!(self, headers)
     }
 
     /// The id to quote to unPLUG's support.

@@ -4,8 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use http::Method;
 
-use crate::operation::body;
-use crate::{Dialect, Endpoint, Operation, Timestamp, When};
+use crate::dialect::Dialect;
+use crate::dialect::endpoint::Endpoint;
+use crate::dialect::table::Meaning;
+use crate::dialect::when::When;
+use crate::json;
+use crate::operation::Operation;
+use crate::timestamp::Timestamp;
 
 pub(super) const MEMBERS: &str = "/members";
 pub(super) const POINTS_ADJUSTMENTS: &str = "/members/{id}/points_adjustments";
@@ -20,6 +25,10 @@ pub(super) const MEMBER_TOKENS: &str = "/member_tokens";
 const IN_PROGRESS: &str = "request_in_progress";
 const KEY_REUSED: &str = "idempotency_key_reused";
 const ORDER_EXISTS: &str = "order_already_exists";
+
+/// An answer with a code and nothing but these is an error, even if a gateway has made its status 200.
+const ERROR_FIELDS: [&str; 8] =
+    ["code", "detail", "instance", "message", "order_id", "status", "title", "type"];
 
 const REDEMPTION_HOLD: Duration = Duration::from_mins(15);
 
@@ -61,6 +70,10 @@ pub fn dialect() -> Dialect {
         .base_url("https://api.unplugdining.com/v1")
         .env_vars("UNPLUG_KEY", "UNPLUG_API")
         .keys_per_endpoint()
+        .looks_up_keys_first()
+        .resource("/members/{id}")
+        .resource(ORDER)
+        .rule(When::class(2).and_only_fields(ERROR_FIELDS).and_has_field("/code"), Meaning::InDoubt)
         .details_at("")
         .existing_id_at("/order_id")
         .request_id_header("request-id")
@@ -72,8 +85,8 @@ pub fn dialect() -> Dialect {
 }
 
 fn late_order(order: &Operation, _: &[u8]) -> Option<&'static str> {
-    let placed_at = body::field(order.body(), "placed_at")
-        .and_then(|json| Timestamp::from(serde_json::from_str::<String>(json).ok()?).read().ok());
+    let placed_at = json::field(order.body(), "placed_at")
+        .and_then(|text| Timestamp::from(serde_json::from_str::<String>(text).ok()?).read().ok());
     let began = placed_at.map_or(order.frozen_at(), |placed_at| placed_at.min(order.frozen_at()));
     (SystemTime::now() > began + REDEMPTION_HOLD).then_some(LATE_ORDER)
 }

@@ -63,7 +63,6 @@ async fn refusals_stop_at_once_and_say_whether_they_leave_doubt() {
         (Fault::status(499), Effect::NotApplied),
         (Fault::problem(409, "out_of_stock"), Effect::NotApplied),
         (Fault::raw(409, "conflict"), Effect::Unknown),
-        (Fault::status(408), Effect::Unknown),
         (Fault::raw(302, "").header("location", "/unplug/v1/elsewhere"), Effect::Unknown),
         (Fault::raw(307, "").header("location", "/unplug/v1/elsewhere"), Effect::Unknown),
         (Fault::status(500).header("idempotent-replayed", "true"), Effect::Unknown),
@@ -97,7 +96,7 @@ async fn a_lost_answer_and_then_in_progress_to_the_end_is_exhausted_and_unknown(
     let error = write(&rig.omni).await.unwrap_err();
     assert!(matches!(&error, Error::Exhausted(problem) if problem.cause() == Some(Cause::InProgress)));
     assert_eq!((error.effect(), error.attempts()), (Effect::Unknown, 6));
-    assert!(matches!(error.next_step(), NextStep::RetryLater { .. }));
+    assert!(matches!(error.next_step(), NextStep::ResumeLater { .. }));
 
     rig.omni.resume(error.operation().unwrap()).await.unwrap();
     assert_eq!(rig.counts(), (7, 1));

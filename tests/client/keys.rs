@@ -57,7 +57,7 @@ async fn a_key_outside_the_providers_rules_is_never_sent() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_not_applied_only_if_the_whole_history_is_known() {
+async fn a_refusal_that_never_saw_the_key_is_not_applied_only_if_the_whole_history_is_known() {
     let cases = [
         (IdempotencyKey::generate(), Effect::NotApplied),
         (key("k").first_use(), Effect::NotApplied),
@@ -66,7 +66,7 @@ async fn a_refusal_is_not_applied_only_if_the_whole_history_is_known() {
         (key_aged(1.0), Effect::Unknown),
     ];
     for (key, effect) in cases {
-        let error = Rig::new([Fault::status(402)]).write().key(&key).await.unwrap_err();
+        let error = Rig::new([Fault::raw(400, "from a gateway")]).write().key(&key).await.unwrap_err();
         assert_eq!((error.effect(), error.key()), (effect, Some(&key)));
     }
 }

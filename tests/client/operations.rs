@@ -19,7 +19,10 @@ fn through_a_queue(operation: &Operation) -> Operation {
 #[tokio::test]
 async fn format_1_opens_and_sends() {
     let (rig, operation) = (Rig::new([]), serde_json::from_str::<Operation>(FORMAT_1).unwrap());
-    assert_eq!(serde_json::to_string(&operation).unwrap(), FORMAT_1);
+    let (before, after) = (serde_json::from_str::<Value>(FORMAT_1).unwrap(), json!(operation));
+    for (field, value) in before.as_object().unwrap().iter().filter(|(field, _)| *field != "format") {
+        assert_eq!(&after[field], value, "{field}");
+    }
     assert_eq!(rig.unplug.resume(&operation).returning::<OrderOutcome>().await.unwrap().order_id(), "ord_1");
     assert_eq!(rig.sandbox.ledger()[0].body, r#"{"external_order_id":"A-1"}"#);
 
@@ -30,7 +33,7 @@ async fn format_1_opens_and_sends() {
 #[test]
 fn a_damaged_or_newer_operation_is_refused_with_the_cause() {
     let cases = [
-        ("format", json!(2), "upgrade onceward"),
+        ("format", json!(3), "upgrade onceward"),
         ("path", json!("/../x"), "path"),
         ("key", json!("a\r\nb"), "key"),
         ("method", json!("CONNECT"), "method"),
@@ -63,7 +66,7 @@ async fn a_copy_delivered_twice_runs_once() {
 
 #[tokio::test]
 async fn a_deserialised_operation_counts_as_possibly_sent_and_keeps_its_age() {
-    let rig = Rig::new([Fault::status(402)]);
+    let rig = Rig::new([Fault::status(403)]);
     let fresh = through_a_queue(&rig.write().freeze().unwrap());
     assert_eq!(rig.unplug.resume(&fresh).await.unwrap_err().effect(), Effect::Unknown);
 
@@ -81,15 +84,13 @@ async fn a_deserialised_operation_counts_as_possibly_sent_and_keeps_its_age() {
 #[tokio::test]
 async fn a_write_in_doubt_is_refused_under_another_secret_unless_it_is_an_order() {
     let rig = Rig::new([Fault::lose_answer(), Fault::lose_answer(), Fault::throttle(Duration::ZERO)]);
-    let other = unplug::Client::builder()
-        .base_url(rig.sandbox.url(Provider::Unplug))
-        .secret("other")
-        .build()
-        .unwrap();
-    let once = brisk().attempts(1);
-    let doubted = rig.write().retry(once).await.unwrap_err();
-    let order = rig.unplug.orders().create(&NewOrder::new("A")).retry(once).await.unwrap_err();
-    let throttled = rig.write().retry(once).await.unwrap_err();
+    let [first, other] = ["first", "other"].map(|secret| {
+        let builder = unplug::Client::builder().account("brand").secret(secret).retry(brisk().attempts(1));
+        rig.sandbox.client(builder, Provider::Unplug)
+    });
+    let doubted = crate::support::write(&first).await.unwrap_err();
+    let order = first.orders().create(&NewOrder::new("A")).await.unwrap_err();
+    let throttled = crate::support::write(&first).await.unwrap_err();
 
     let operation = doubted.operation().unwrap();
     let rebuilt = crate::support::write(&other).key(doubted.key().unwrap());

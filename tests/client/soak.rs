@@ -1,6 +1,6 @@
 //! Many calls at once, through mixed faults.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -28,7 +28,12 @@ async fn ten_thousand_calls_with_30_percent_faults_give_no_duplicate_and_no_wron
         Fault::status(408).after_running(),
         Fault::status(402),
     ];
-    rig.sandbox.fault_with(move |_| dice.random_bool(0.3).then(|| faults.choose(&mut dice).unwrap().clone()));
+    let mut seen = HashSet::new();
+    rig.sandbox.fault_with(move |request| {
+        // A provider replays a key that it knows, so only a first request can get its 402.
+        let possible = &faults[..faults.len() - usize::from(!seen.insert(request.body.clone()))];
+        dice.random_bool(0.3).then(|| possible.choose(&mut dice).unwrap().clone())
+    });
 
     let targets = [
         (&*rig.unplug, "/orders"),

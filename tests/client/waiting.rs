@@ -65,8 +65,9 @@ async fn a_retry_that_would_outlive_the_key_is_not_advised() {
     assert!(matches!(error, Error::Exhausted(_)));
     assert_eq!(error.next_step(), NextStep::Reconcile);
 
-    let perhaps_sent = Rig::new([throttle("90000")]).write().key(crate::support::key("k")).await.unwrap_err();
-    assert_eq!(perhaps_sent.next_step(), NextStep::Reconcile);
+    // No attempt left doubt, so a later run is as safe as this one was.
+    let unsent = Rig::new([throttle("90000")]).write().key(crate::support::key("k")).await.unwrap_err();
+    assert_eq!(unsent.next_step(), NextStep::RetryLater { after: Duration::from_secs(90_000) });
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::ours::{Ours, Way};
-use self::peers::{Backon, Patience, PlainLoop, ReqwestRetry, Tuned};
+use self::peers::{Backon, PlainLoop, ReqwestRetry, Retries, Tuned};
 use crate::Result;
 use crate::body::Body;
 
@@ -49,15 +49,15 @@ impl Contender {
     }
 
     /// Onceward is always on its default settings.
-    pub fn connect(self, url: &str, patience: Patience) -> Result<Arc<dyn Sender>> {
+    pub fn connect(self, url: &str, retries: Retries) -> Result<Arc<dyn Sender>> {
         Ok(match self {
             Self::Typed => Arc::new(Ours::new(url, Way::Typed)?),
             Self::Raw => Arc::new(Ours::new(url, Way::Raw)?),
             Self::Frozen => Arc::new(Ours::new(url, Way::Frozen)?),
             Self::Stored => Arc::new(Ours::new(url, Way::Stored)?),
-            Self::ReqwestRetry => Arc::new(ReqwestRetry::new(url, patience)?),
-            Self::Backon => Arc::new(Backon::new(url, patience)?),
-            Self::Plain => Arc::new(PlainLoop::new(url, patience)?),
+            Self::ReqwestRetry => Arc::new(ReqwestRetry::new(url, retries)?),
+            Self::Backon => Arc::new(Backon::new(url, retries)?),
+            Self::Plain => Arc::new(PlainLoop::new(url, retries)?),
             Self::Tuned => Arc::new(Tuned::new(url)?),
         })
     }

@@ -24,7 +24,7 @@ const MANY_RETRIES: u32 = 100;
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
+pub enum Retries {
     Usual,
     /// Enough attempts to finish.
     Ample,
@@ -99,10 +99,10 @@ pub(super) struct ReqwestRetry {
 }
 
 impl ReqwestRetry {
-    pub fn new(url: &str, patience: Patience) -> Result<Self> {
-        let policy = match patience {
-            Patience::Usual => ExponentialBackoff::builder().build_with_max_retries(3),
-            Patience::Ample => ExponentialBackoff::builder()
+    pub fn new(url: &str, retries: Retries) -> Result<Self> {
+        let policy = match retries {
+            Retries::Usual => ExponentialBackoff::builder().build_with_max_retries(3),
+            Retries::Ample => ExponentialBackoff::builder()
                 .retry_bounds(Duration::from_secs(1), LONGEST_WAIT)
                 .build_with_max_retries(MANY_RETRIES),
         };
@@ -130,11 +130,11 @@ pub(super) struct Backon {
 }
 
 impl Backon {
-    pub fn new(url: &str, patience: Patience) -> Result<Self> {
+    pub fn new(url: &str, retries: Retries) -> Result<Self> {
         let usual = ExponentialBuilder::default();
-        let backoff = match patience {
-            Patience::Usual => usual,
-            Patience::Ample => usual.with_max_delay(LONGEST_WAIT).with_max_times(MANY_RETRIES as usize),
+        let backoff = match retries {
+            Retries::Usual => usual,
+            Retries::Ample => usual.with_max_delay(LONGEST_WAIT).with_max_times(MANY_RETRIES as usize),
         };
         Ok(Self { api: Api::new(url)?, backoff })
     }
@@ -161,8 +161,8 @@ pub(super) struct PlainLoop {
 }
 
 impl PlainLoop {
-    pub fn new(url: &str, patience: Patience) -> Result<Self> {
-        Ok(Self { api: Api::new(url)?, retries: if patience == Patience::Usual { 5 } else { MANY_RETRIES } })
+    pub fn new(url: &str, retries: Retries) -> Result<Self> {
+        Ok(Self { api: Api::new(url)?, retries: if retries == Retries::Usual { 5 } else { MANY_RETRIES } })
     }
 }
 

@@ -5,12 +5,12 @@ use std::time::Instant;
 use tokio::process::Command;
 
 use crate::body::{Body, Message, Size};
+use crate::conditions::Conditions;
 use crate::contenders::Contender::{self, *};
-use crate::contenders::peers::Patience;
+use crate::contenders::peers::Retries;
 use crate::contenders::{drive, ours};
 use crate::report::{median, row, table, whole};
 use crate::server::Server;
-use crate::weather::Weather;
 use crate::{Result, process};
 
 /// How many calls are made at once, and how many in the shorter run. The longer makes three times as many.
@@ -49,8 +49,8 @@ pub async fn run() -> Result {
 
 /// Makes healthy calls, which is what callgrind counts.
 pub async fn alone(contender: Contender, size: Size, calls: usize) -> Result {
-    let server = Server::start(Weather::Fair)?;
-    let sender = contender.connect(&server.url, Patience::Usual)?;
+    let server = Server::start(Conditions::Fair)?;
+    let sender = contender.connect(&server.url, Retries::Usual)?;
     let finished = drive(sender, [Body::new(size)].into(), calls, shape(size).0).await;
     if finished == calls { Ok(()) } else { Err(format!("only {finished} of {calls} calls finished").into()) }
 }
@@ -87,7 +87,7 @@ async fn instructions(contender: Contender, size: Size, calls: usize) -> Result<
 
 /// Times `.wait()` against `.await`, one call at a time and turn about.
 async fn blocking() -> Result {
-    let server = Server::start(Weather::Fair)?;
+    let server = Server::start(Conditions::Fair)?;
     // One client each, since a connection belongs to the runtime that opened it.
     let (for_await, for_wait) = (ours::client(&server.url)?, ours::client(&server.url)?);
     let message = Message::numbered(0).typed();

@@ -7,10 +7,10 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::body::{Message, SMALL};
+use crate::conditions::Conditions;
 use crate::contenders::ours;
 use crate::report::{row, table, whole};
 use crate::server::{Meter, Server};
-use crate::weather::Weather;
 use crate::{Result, process};
 
 const CALLS: usize = 10_000;
@@ -28,10 +28,11 @@ pub async fn measure(heap: fn() -> usize) -> Result {
         1,
         &["Waiting", "Calls", "Requests sent", "Bytes a call"],
     );
-    for (name, weather) in
-        [("after a 429 with `Retry-After: 60`", Weather::Throttled), ("held in an outage", Weather::Down)]
-    {
-        let server = Server::start(weather)?;
+    for (name, conditions) in [
+        ("after a 429 with `Retry-After: 60`", Conditions::Throttled),
+        ("held in an outage", Conditions::Down),
+    ] {
+        let server = Server::start(conditions)?;
         let (client, meter) = (ours::client(&server.url)?, Meter::new(&server.url)?);
         let before = heap();
         let call = |number| client.messages().send(&Message::numbered(number).typed()).into_future();

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use crate::Result;
 use crate::body::{Body, Message};
-use crate::contenders::peers::Patience;
+use crate::conditions::Conditions;
+use crate::contenders::peers::Retries;
 use crate::contenders::{Contender, drive};
 use crate::database::Database;
 use crate::database::Store::{self, Postgres, Sqlite};
@@ -12,7 +13,6 @@ use crate::queues::Library::{self, Apalis, Graphile, Onceward};
 use crate::queues::{Setup, Trial, fill, measure};
 use crate::report::{median, quantile, row, table, whole};
 use crate::server::Server;
-use crate::weather::Weather;
 
 /// Onceward's default.
 pub(super) const CONCURRENCY: usize = 128;
@@ -74,15 +74,15 @@ fn rate_row([store, queue, settings]: [&str; 3], rates: &[f64]) {
 
 /// What a queue that cost nothing would reach.
 async fn rate_with_no_queue() -> Result<f64> {
-    let server = Server::start(Weather::Fair)?;
-    let sender = Contender::Tuned.connect(&server.url, Patience::Usual)?;
+    let server = Server::start(Conditions::Fair)?;
+    let sender = Contender::Tuned.connect(&server.url, Retries::Usual)?;
     let bodies = (0..WRITES).map(|number| Body::one(Message::numbered(number))).collect();
     let started = Instant::now();
     Ok(drive(sender, bodies, WRITES, CONCURRENCY).await as f64 / started.elapsed().as_secs_f64())
 }
 
 async fn drain_rate(store: Store, setup: Setup, writes: usize) -> Result<f64> {
-    let (database, server) = (Database::create(store).await?, Server::start(Weather::Fair)?);
+    let (database, server) = (Database::create(store).await?, Server::start(Conditions::Fair)?);
     let trial = Trial::new(setup, &database, &server);
     fill(&*trial.open().await?, 0..writes).await?;
     database.settle().await?;
@@ -95,7 +95,7 @@ async fn costs() -> Result {
         ["Store", "Queue", "Enqueue one, µs", "In bulk, µs each", "Delay, median ms", "Delay, p99 ms"];
     table("Enqueueing, and the delay until an idle worker sends", 2, &columns);
     for (store, library, _) in FIELD {
-        let (database, server) = (Database::create(store).await?, Server::start(Weather::Fair)?);
+        let (database, server) = (Database::create(store).await?, Server::start(Conditions::Fair)?);
         let trial = Trial::new(Setup { library, concurrency: CONCURRENCY, batch: None }, &database, &server);
         let delays = measure::delays(&trial).await?;
         let [typical, worst] = [0.5, 0.99].map(|share| format!("{:.1}", quantile(&delays, share)));

@@ -7,15 +7,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::Result;
 use crate::body::{Body, Message};
 use crate::chart::{self, Bar, Panel};
-use crate::contenders::peers::Patience::{self, Ample, Usual};
+use crate::conditions::Conditions;
+use crate::contenders::peers::Retries::{self, Ample, Usual};
 use crate::contenders::{Contender, drive};
 use crate::report::{row, table, whole};
 use crate::server::{Meter, Server};
-use crate::weather::Weather;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg");
 
-const FIELD: [(Contender, Patience); 7] = [
+const FIELD: [(Contender, Retries); 7] = [
     (Contender::Typed, Usual),
     (Contender::ReqwestRetry, Usual),
     (Contender::ReqwestRetry, Ample),
@@ -27,7 +27,7 @@ const FIELD: [(Contender, Patience); 7] = [
 
 struct Load {
     name: &'static str,
-    weather: Weather,
+    conditions: Conditions,
     calls: usize,
     concurrency: usize,
     /// How many contenders run at once, each against a server of its own.
@@ -37,19 +37,31 @@ struct Load {
 const LOADS: [Load; 3] = [
     Load {
         name: "200 requests/s allowed",
-        weather: Weather::Limited,
+        conditions: Conditions::Limited,
         calls: 3_000,
         concurrency: 500,
         abreast: 4,
     },
-    Load { name: "Down for 10 s", weather: Weather::Outage, calls: 3_000, concurrency: 200, abreast: 4 },
+    Load {
+        name: "Down for 10 s",
+        conditions: Conditions::Outage,
+        calls: 3_000,
+        concurrency: 200,
+        abreast: 4,
+    },
     // This one is busy throughout, so contenders would compete for the processor.
-    Load { name: "5 % of answers lost", weather: Weather::Lossy, calls: 6_000, concurrency: 100, abreast: 1 },
+    Load {
+        name: "5 % of answers lost",
+        conditions: Conditions::Lossy,
+        calls: 6_000,
+        concurrency: 100,
+        abreast: 1,
+    },
 ];
 
 struct Figures {
     contender: Contender,
-    patience: Patience,
+    retries: Retries,
     finished: usize,
     /// Requests beyond one for each finished call.
     wasted: f64,
@@ -60,7 +72,7 @@ struct Figures {
 pub async fn run() -> Result {
     let mut panels = Vec::new();
     for load in &LOADS {
-        let runs = stream::iter(FIELD).map(|(contender, patience)| load.measure(contender, patience));
+        let runs = stream::iter(FIELD).map(|(contender, retries)| load.measure(contender, retries));
         let field: Vec<_> = runs.buffered(load.abreast).try_collect().await?;
         load.print(&field);
         panels.push([
@@ -74,9 +86,9 @@ pub async fn run() -> Result {
 }
 
 impl Load {
-    async fn measure(&self, contender: Contender, patience: Patience) -> Result<Figures> {
-        let server = Server::start(self.weather)?;
-        let (sender, meter) = (contender.connect(&server.url, patience)?, Meter::new(&server.url)?);
+    async fn measure(&self, contender: Contender, retries: Retries) -> Result<Figures> {
+        let server = Server::start(self.conditions)?;
+        let (sender, meter) = (contender.connect(&server.url, retries)?, Meter::new(&server.url)?);
         let bodies = (0..self.calls).map(Message::numbered).map(Body::one).collect();
         let (calls, concurrency) = (self.calls, self.concurrency);
         // A task of its own, so that its clock does not run while another contender is set up.
@@ -87,7 +99,7 @@ impl Load {
         let (finished, seconds) = timed.await?;
         let tally = meter.now().await?;
         let wasted = (tally.requests - finished) as f64;
-        Ok(Figures { contender, patience, finished, wasted, duplicates: tally.duplicates, seconds })
+        Ok(Figures { contender, retries, finished, wasted, duplicates: tally.duplicates, seconds })
     }
 
     fn print(&self, field: &[Figures]) {
@@ -99,7 +111,7 @@ impl Load {
             let share = (figures.finished * 1_000 / self.calls) as f64 / 10.0;
             row(&[
                 figures.contender.name().to_owned()
-                    + if figures.patience == Ample { ", 100 retries" } else { "" },
+                    + if figures.retries == Ample { ", 100 retries" } else { "" },
                 format!("{share} %"),
                 whole(figures.wasted),
                 figures.duplicates.to_string(),
@@ -112,7 +124,7 @@ impl Load {
     fn panel(&self, unit: &str, field: &[Figures], figure: fn(&Figures) -> (f64, String)) -> Panel {
         let bars = field.iter().filter_map(|figures| {
             let ((value, label), ours) = (figure(figures), figures.contender == Contender::Typed);
-            (ours || figures.patience == Ample).then(|| Bar {
+            (ours || figures.retries == Ample).then(|| Bar {
                 name: figures.contender.name(),
                 value,
                 label,

@@ -2,11 +2,11 @@
 
 use super::outbox::CONCURRENCY;
 use crate::Result;
+use crate::conditions::Conditions;
 use crate::database::{Database, Store};
 use crate::queues::{Library, Setup, Trial, fill, measure};
 use crate::report::{row, table, whole};
 use crate::server::{Meter, Server};
-use crate::weather::Weather;
 
 const FEW: usize = 100_000;
 const MANY: usize = 1_000_000;
@@ -26,7 +26,7 @@ pub async fn run() -> Result {
 
 /// Adds `pending` writes to a table that has `done` already, and drains them.
 async fn drain(database: &Database, pending: usize, done: usize) -> Result {
-    let server = Server::start(Weather::Fair)?;
+    let server = Server::start(Conditions::Fair)?;
     let setup = Setup { library: Library::Onceward, concurrency: CONCURRENCY, batch: None };
     let (trial, meter) = (Trial::new(setup, database, &server), Meter::new(&server.url)?);
     fill(&*trial.open().await?, done..done + pending).await?;

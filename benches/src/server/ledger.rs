@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::weather::{Fate, Sky, Weather};
+use crate::conditions::{Conditions, Fate, Sky};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -28,9 +28,9 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(weather: Weather) -> Self {
+    pub fn new(conditions: Conditions) -> Self {
         let (tally, hasher, keys, bodies) = Default::default();
-        Self { tally, sky: Sky::new(weather), started: None, hasher, keys, bodies }
+        Self { tally, sky: Sky::new(conditions), started: None, hasher, keys, bodies }
     }
 
     /// Returns the request's fate, and whether it is a replay.

@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 
 pub use self::ledger::Tally;
 pub use self::service::serve;
-use crate::weather::Weather;
+use crate::conditions::Conditions;
 use crate::{Result, process};
 
 /// A running server, which ends when this is dropped.
@@ -18,8 +18,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(weather: Weather) -> Result<Self> {
-        let mut process = process::role("server", &weather)?.stdin(Stdio::piped()).spawn()?;
+    pub fn start(conditions: Conditions) -> Result<Self> {
+        let mut process = process::role("server", &conditions)?.stdin(Stdio::piped()).spawn()?;
         let mut lines = BufReader::new(process.stdout.take().ok_or("no pipe")?).lines();
         Ok(Self { url: lines.next().ok_or("the server did not start")??, process })
     }

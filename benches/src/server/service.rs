@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::ledger::{Ledger, Tally};
 use crate::Result;
 use crate::body::{BATCH_ITEMS, BATCH_PATH};
-use crate::weather::{Fate, Weather};
+use crate::conditions::{Conditions, Fate};
 
 const SENT: &str = r#"{"id":"msg_01JH8Z3K5Q","status":"queued","created_at":"2027-01-04T12:00:00Z"}"#;
 const THROTTLED: &str = r#"{"error":{"code":"rate_limited","message":"Slow down."}}"#;
@@ -35,7 +35,7 @@ struct Provider {
 }
 
 /// Prints its URL, and serves until its input closes.
-pub async fn serve(weather: Weather) -> Result {
+pub async fn serve(conditions: Conditions) -> Result {
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 1], 0).into())?;
     let listener = socket.listen(16_384)?;
@@ -47,12 +47,12 @@ pub async fn serve(weather: Weather) -> Result {
     });
 
     let provider = Arc::new(Provider {
-        latency: (weather != Weather::Fair).then_some(Duration::from_millis(20)),
-        ledger: Mutex::new(Ledger::new(weather)),
+        latency: (conditions != Conditions::Fair).then_some(Duration::from_millis(20)),
+        ledger: Mutex::new(Ledger::new(conditions)),
         tally: watch::Sender::default(),
     });
-    // Memory is measured in these weathers, and open connections would count towards it.
-    let keep_alive = !matches!(weather, Weather::Throttled | Weather::Down);
+    // Memory is measured in these conditionss, and open connections would count towards it.
+    let keep_alive = !matches!(conditions, Conditions::Throttled | Conditions::Down);
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;

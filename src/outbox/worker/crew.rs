@@ -9,7 +9,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::flight::{Access, Flight, Landing};
-use crate::key::lock;
+use crate::sync::lock;
 
 /// Dropping it cancels every attempt.
 pub(super) struct Crew {
@@ -91,11 +91,11 @@ impl Shared {
     async fn work(self: Arc<Self>) {
         let (mut stopped, mut refreshes) = (self.stopped.subscribe(), JoinSet::new());
         while let Some(flight) = self.next() {
-            let (keyring, landing) = (flight.keyring.clone(), flight.fly(&mut stopped).await);
+            let (secret, landing) = (flight.secret.clone(), flight.fly(&mut stopped).await);
             if let Access::Refused { .. } = landing.access {
                 // On the side, since the next entries may need no new secret.
                 let shared = self.clone();
-                refreshes.spawn(async move { shared.land(landing.refresh(keyring.current()).await) });
+                refreshes.spawn(async move { shared.land(landing.refresh(secret).await) });
             } else {
                 self.land(landing);
             }

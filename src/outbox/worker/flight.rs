@@ -1,9 +1,6 @@
 //! One claimed entry's attempt, and what its result means for the entry.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
@@ -11,12 +8,18 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use crate::client::{Keyring, Secret};
-use crate::key::lock;
+use crate::advice::Effect;
+use crate::client::credential::Secret;
+use crate::client::engine::finish_turn;
+use crate::client::gate::Caller;
+use crate::client::observe::Step;
+use crate::error::Failure;
+use crate::history::History;
 use crate::outbox::{Entry, State};
 use crate::response::Receipt;
-use crate::retry::{Course, Stop, Verdict};
-use crate::{Cause, Error, NextStep, Step};
+use crate::retry::classify::Verdict;
+use crate::retry::decide::{Action, Budget, Event, decide};
+use crate::sync::lock;
 
 /// However long a provider asks us to wait, a write is not put off for longer than this at a time.
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
@@ -49,7 +52,7 @@ pub(super) type Lease = Arc<Mutex<Moment>>;
 pub(super) struct Flight {
     pub entry: Entry,
     /// Holds the secret whose scope the claim recorded, even if the client's changes meanwhile.
-    pub keyring: Arc<Keyring>,
+    pub secret: Arc<Secret>,
     pub lease: Lease,
 }
 
@@ -71,7 +74,7 @@ impl Landing {
         let Access::Refused { began, again } = self.access else { return self };
         let client = &self.entry.client;
         let refreshed =
-            timeout(client.policy().attempt_timeout, client.keyring.refresh(&secret, began)).await;
+            timeout(client.policy().attempt_timeout, client.keyring().refresh(&secret, began)).await;
         match refreshed.unwrap_or_else(|late| Err(Arc::new(late))) {
             Ok(true) if !again => return Self { access: Access::Untested, ..self },
             Ok(_) => {}
@@ -105,92 +108,102 @@ pub(super) enum Access {
 
 impl Flight {
     pub async fn fly(self, stopped: &mut watch::Receiver<Option<Instant>>) -> Landing {
-        let Self { mut entry, keyring, lease } = self;
+        let Self { mut entry, secret, lease } = self;
         if let Some(receipt) = entry.receipt() {
             // It ran earlier, and only the hook is owed. The count spaces out the hook's retries.
-            entry.operation.progress().attempts += u32::from(entry.flag.is_some());
+            entry.operation.history().change(|mut history| {
+                history.attempts += u32::from(entry.flag.is_some());
+                history
+            });
             entry.succeed(receipt.success, receipt.answer);
             return Landing { access: Access::NotNeeded, ..Landing::unsent(entry) };
         }
         let (client, operation) = (entry.client.clone(), entry.operation.clone());
-        let policy = client.policy().attempts(1);
-        let (course, telemetry) = (client.course(&operation, &policy), &client.engine().telemetry);
-        let (span, started, attempts_before) =
-            (telemetry.span(&course), Instant::now(), operation.attempts());
-
-        let mut call = pin!(client.engine().run(&course, &keyring).instrument(span.clone()));
-        let mut stopped = pin!(stopped.wait_for(Option::is_some));
-        let result = poll_fn(|context| {
-            // An attempt that has begun is seen through. One that has not may begin only under the lease.
-            let begun = operation.attempts() != attempts_before;
-            if !begun && (lock(&lease).has_come() || stopped.as_mut().poll(context).is_ready()) {
-                return Poll::Ready(None);
-            }
-            call.as_mut().poll(context).map(Some)
-        });
-        let Some(result) = result.await else {
-            return Landing::unsent(entry);
+        let (sending, started) = (client.sending(&operation), Instant::now());
+        let step = |event: Event<'_>| {
+            operation
+                .history()
+                .update(|history| decide(&sending.rules, operation.request(), history, event, client.now()))
         };
+        let caller = Caller { route: sending.route(), started, now: started, attempts: operation.attempts() };
+        let pass = tokio::select! {
+            biased;
+            _ = stopped.wait_for(Option::is_some) => None,
+            pass = client.gate().enter(caller, started + client.policy().deadline) => pass,
+        };
+        let Some(pass) = pass.filter(|_| !lock(&lease).has_come()) else { return Landing::unsent(entry) };
+        if let Action::Fail(failure, _) = step(Event::Ready { account: &secret.account, scope: secret.scope })
+        {
+            (entry.state, entry.verdict) = (refused(&entry), Some(Verdict::Stop(failure)));
+            return Landing { access: Access::NotNeeded, ..Landing::unsent(entry) };
+        }
+        let (span, sent) = (sending.span(), Instant::now());
+        let limit = sent + client.policy().attempt_timeout;
+        let mut result = sending.attempt(&secret, limit, client.now()).instrument(span.clone()).await;
+        finish_turn(pass, Some(&result), Instant::now());
+        if let (Verdict::Done(success), Some(answer)) = (result.verdict, result.answer.clone())
+            && let Err(error) =
+                (Receipt { success, operation: operation.clone(), attempts: 0, answer }).check_json()
+        {
+            result = result.unreadable(error);
+        }
+        let budget = Budget {
+            attempts: operation.attempts(),
+            time_left: Duration::MAX,
+            may_refresh: false,
+            random: client.random(),
+        };
+        let action = step(Event::Attempted { result: &result, budget });
+        let _entered = span.enter();
+        sending.report_attempt(&result, sent.elapsed());
 
-        let result = result.and_then(Receipt::check_json);
-        let summary = result.as_ref().map(|receipt| (receipt.success.name(), receipt.answer.status));
-        let status = summary.map_or_else(|error| error.problem()?.status(), |(_, status)| Some(status));
+        let status = result.status();
         let again = entry.answer.as_ref().is_some_and(|last| Some(last.status) == status);
         let access = match status {
             Some(StatusCode::UNAUTHORIZED) => Access::Refused { began: started, again },
             Some(StatusCode::FORBIDDEN) => Access::Forbidden { again },
-            Some(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Access::Untested
+            Some(status) if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS => {
+                Access::Granted(started)
             }
-            Some(_) => Access::Granted(started),
-            None if operation.attempts() == attempts_before
-                && !matches!(result, Err(Error::Exhausted(_))) =>
-            {
-                Access::NotNeeded
-            }
-            None => Access::Untested,
+            _ => Access::Untested,
         };
-        let wait = match &result {
-            Ok(receipt) => {
-                entry.succeed(receipt.success, receipt.answer.clone());
-                Duration::ZERO
+        (entry.verdict, entry.answer) = (Some(result.verdict), result.answer.clone());
+        let mut wait = Duration::ZERO;
+        match (action, result.answer) {
+            (Action::Succeed(success), Some(answer)) => entry.succeed(success, answer),
+            (Action::Wait(duration), _) => {
+                wait = duration.min(LONGEST_WAIT);
+                entry.verdict.inspect(|verdict| {
+                    if let Verdict::Retry(cause) = *verdict {
+                        sending.report(Step::Wait { duration: wait, cause })
+                    }
+                });
             }
-            Err(error) => fail(&mut entry, &course, error),
-        };
-        span.in_scope(|| match (entry.state, entry.verdict) {
-            (State::Pending, Some(Verdict::Retry(cause))) => {
-                telemetry.report(&course, Step::Wait { duration: wait, cause })
+            (_, Some(answer)) if answer.denies_access() => {
+                wait = sending.rules.wait(budget.attempts, None, None, budget.random)
             }
-            (State::Pending, _) => {}
-            _ => telemetry.finish(&course, &span, summary, started.elapsed()),
-        });
+            (Action::Fail(Failure::Exhausted, _), _) => {
+                (entry.state, entry.verdict) = (State::Review, Some(Verdict::Stop(Failure::Unrepeatable)))
+            }
+            (Action::Fail(_, advice), _) if advice.effect == Effect::NotApplied => {
+                operation.history().change(|history| {
+                    let mut settled = History::default();
+                    settled.attempts = history.attempts;
+                    settled
+                });
+                entry.state = State::Rejected;
+            }
+            _ => entry.state = State::Review,
+        }
+        if entry.state != State::Pending {
+            let success = entry.receipt().map(|receipt| (receipt.success, receipt.answer.status));
+            sending.finish(&span, success, entry.error().as_ref(), started);
+        }
         Landing { entry, wait, access }
     }
 }
 
-/// Records a failure, and returns the wait before the next attempt if there is to be one.
-fn fail(entry: &mut Entry, course: &Course<'_>, error: &Error) -> Duration {
-    let problem = error.problem().expect("the engine's errors have a problem");
-    let about_secret = matches!(problem.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN));
-    let cause = problem.cause().unwrap_or(Cause::Held);
-    let (state, verdict) = match (Stop::of(error), error.next_step()) {
-        (_, NextStep::RetryLater { .. }) => (State::Pending, Verdict::Retry(cause)),
-        (Stop::Exhausted, _) if entry.key().is_some() => (State::Review, Verdict::Stop(Stop::KeyExpired)),
-        (Stop::Exhausted, _) => (State::Review, Verdict::Stop(Stop::Unrepeatable)),
-        (stop, _) if about_secret => (State::Pending, Verdict::Stop(stop)),
-        (stop, _) => (refused(entry), Verdict::Stop(stop)),
-    };
-    (entry.state, entry.verdict) = (state, Some(verdict));
-    if problem.attempts() > 0 {
-        // Otherwise the last answer stays, whose request id a review will need.
-        entry.answer = problem.0.answer.clone();
-    }
-    let attempts = entry.operation.attempts();
-    let wait = course.wait(attempts, problem.cause(), problem.retry_after(), rand::random());
-    if state == State::Pending { wait.min(LONGEST_WAIT) } else { Duration::ZERO }
-}
-
 /// Where an entry goes when it will not be sent again.
 pub(super) fn refused(entry: &Entry) -> State {
-    if entry.operation.history().never_ran() { State::Rejected } else { State::Review }
+    if entry.operation.history().get().never_ran() { State::Rejected } else { State::Review }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::flight::Landing;
 use super::round::Round;
-use crate::error::excerpt;
 use crate::outbox::store::query;
 use crate::outbox::{EntryId, Error, HOOK_FAILED, State, Store};
+use crate::text::excerpt;
 
 /// A failing hook is tried again after this long for each try so far, up to a minute.
 const RETRY: Duration = Duration::from_millis(250);

@@ -16,8 +16,8 @@ use sqlx::Database;
 
 use self::shift::Shift;
 use super::{Entry, Error, Queue, Store};
-use crate::Invalid;
-use crate::error::BoxError;
+use crate::invalid::BoxError;
+use crate::invalid::Invalid;
 
 type Hook<DB> = dyn for<'a> Fn(&'a mut <DB as Database>::Connection, &'a Entry) -> BoxFuture<'a, Result<(), BoxError>>
     + Send

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::flight::{Access, Landing, refused};
-use crate::client::Secret;
+use crate::client::credential::Secret;
 use crate::outbox::EntryId;
 
 const FIRST_PROBE: Duration = Duration::from_secs(1);

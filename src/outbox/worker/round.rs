@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Worker;
 use super::flight::{Landing, Moment};
-use crate::operation::Scope;
+use crate::fingerprint::Scope;
 use crate::outbox::entry::ATTEMPTS;
 use crate::outbox::store::{Cell, Columns, duration, query, query_batch};
 use crate::outbox::{Entry, EntryId, Error, Store};
@@ -193,7 +193,7 @@ pub(super) async fn next_due<DB: Store>(worker: &Worker<DB>) -> Result<Option<Du
 
 fn cells(Landing { entry, wait, .. }: &Landing) -> [Cell<'_>; 12] {
     let answer = entry.answer.as_ref();
-    let doubt = !entry.operation.history().never_ran();
+    let doubt = !entry.operation.history().get().never_ran();
     [
         entry.id.0.into(),
         entry.fence.into(),

@@ -14,8 +14,8 @@ use super::flight::{Flight, Landing, Lease};
 use super::pause::Pause;
 use super::round::{HEAD, Place, Round, next_due};
 use super::tempo::Tempo;
-use crate::key::lock;
 use crate::outbox::{EntryId, Error, State, Store};
+use crate::sync::lock;
 
 /// The least time between two looks at the queue when the first found nothing to take.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -134,7 +134,7 @@ impl<DB: Store> Shift<DB> {
 
     async fn round(&mut self, claim: usize) -> Result<(), Error> {
         let Worker { queue, lease, .. } = &self.worker;
-        let keyring = Arc::new(queue.client.keyring.pinned());
+        let secret = queue.client.keyring().current();
         let started = Instant::now();
         let (from, rewound_at) =
             self.backlog.filter(|(_, at)| started - *at < REWIND).unwrap_or((HEAD, started));
@@ -146,7 +146,7 @@ impl<DB: Store> Shift<DB> {
             renew_at: self.renew_at,
             claim,
             from,
-            scope: keyring.current().scope,
+            scope: secret.scope,
             paused: self.pause.news,
         };
         let committed = round.run().await?;
@@ -172,7 +172,7 @@ impl<DB: Store> Shift<DB> {
             self.look_at = now + TICK;
         }
         if !committed.claimed.is_empty() {
-            self.pause.tried(keyring.current());
+            self.pause.tried(secret.clone());
         }
         self.linger_until = now + (now - started).min(DB::LINGER);
         (self.pause.news, self.failing_since) = (None, None);
@@ -180,7 +180,7 @@ impl<DB: Store> Shift<DB> {
         let flights = committed.claimed.into_iter().map(|entry| {
             let lease = Arc::new(Mutex::new(leased_until));
             self.leases.insert((entry.id, entry.fence), lease.clone());
-            Flight { entry, keyring: keyring.clone(), lease }
+            Flight { entry, secret: secret.clone(), lease }
         });
         self.crew.launch(flights.collect());
         Ok(())
@@ -188,7 +188,7 @@ impl<DB: Store> Shift<DB> {
 
     fn land(&mut self, mut landing: Landing) {
         self.leases.remove(&(landing.entry.id, landing.entry.fence));
-        self.pause.learn(&mut landing, || self.worker.queue.client.keyring.current());
+        self.pause.learn(&mut landing, || self.worker.queue.client.keyring().current());
         if landing.entry.state == State::Done {
             self.tempo.delivered();
         }
@@ -198,12 +198,12 @@ impl<DB: Store> Shift<DB> {
     /// How many more entries it could send now.
     fn room(&self) -> usize {
         let client = &self.worker.queue.client;
-        let most = match self.pause.next_probe(&client.keyring.current()) {
+        let most = match self.pause.next_probe(&client.keyring().current()) {
             _ if self.crew.stopped().is_some() => 0,
             Some(probe_at) => usize::from(Instant::now() >= probe_at),
             None => self.worker.concurrency + self.tempo.per_moment(),
         };
-        most.saturating_sub(self.leases.len()).min(client.engine().gate.room().unwrap_or(usize::MAX))
+        most.saturating_sub(self.leases.len()).min(client.gate().room().unwrap_or(usize::MAX))
     }
 
     fn wake_at(&self) -> Instant {

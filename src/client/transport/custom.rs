@@ -1,0 +1,105 @@
+//! A transport of the user's own.
+
+use std::pin::Pin;
+
+use bytes::Bytes;
+use http::{HeaderMap, Uri};
+use url::Url;
+
+use super::{Received, base_url};
+use crate::invalid::BoxError;
+use crate::operation::Request;
+use crate::problem::Cause;
+
+/// Carries one attempt to the provider, in place of reqwest. A closure that returns a future is one.
+///
+/// It must send each request at most once and follow no redirect, or a write that ran could be reported as
+/// `NotApplied`. The client still times attempts out, paces them and hides its secret in the answers.
+///
+/// ```
+/// use onceward::{Client, Dialect, Effect, TransportError};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), onceward::Invalid> {
+/// let offline = async |_request| Err(TransportError::not_sent("the cable is out"));
+/// let builder = Client::builder(Dialect::generic("parcels")).base_url("http://localhost").secret("test");
+/// let error = builder.transport(offline).build()?.post("/shipments", &()).await.unwrap_err();
+/// assert_eq!(error.effect(), Effect::NotApplied);
+/// # Ok(())
+/// # }
+/// ```
+pub trait Transport: Send + Sync + 'static {
+    /// Sends the request, and reads the whole answer.
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> impl Future<Output = Result<http::Response<Bytes>, TransportError>> + Send;
+}
+
+impl<F, Answer> Transport for F
+where
+    F: Fn(http::Request<Bytes>) -> Answer + Send + Sync + 'static,
+    Answer: Future<Output = Result<http::Response<Bytes>, TransportError>> + Send,
+{
+    fn send(&self, request: http::Request<Bytes>) -> impl Future<Output = Answer::Output> + Send {
+        self(request)
+    }
+}
+
+/// Why an attempt got no whole answer, and so whether its write may have run.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct TransportError {
+    pub(crate) cause: Cause,
+    pub(crate) source: BoxError,
+}
+
+impl TransportError {
+    /// No byte of the request can have reached the provider. Use it only where that is certain.
+    pub fn not_sent(source: impl Into<BoxError>) -> Self {
+        Self { cause: Cause::Connect, source: source.into() }
+    }
+
+    /// No whole answer came in time, so the write may have run.
+    pub fn timed_out(source: impl Into<BoxError>) -> Self {
+        Self { cause: Cause::Timeout, source: source.into() }
+    }
+
+    /// The connection broke, so the write may have run.
+    pub fn dropped(source: impl Into<BoxError>) -> Self {
+        Self { cause: Cause::Dropped, source: source.into() }
+    }
+}
+
+type Sending<'a> = Pin<Box<dyn Future<Output = Result<http::Response<Bytes>, TransportError>> + Send + 'a>>;
+
+/// [`Transport`], in a form that can be boxed.
+pub(crate) trait DynTransport: Send + Sync {
+    fn send_boxed(&self, request: http::Request<Bytes>) -> Sending<'_>;
+}
+
+impl<T: Transport> DynTransport for T {
+    fn send_boxed(&self, request: http::Request<Bytes>) -> Sending<'_> {
+        Box::pin(self.send(request))
+    }
+}
+
+pub(crate) type BoxTransport = Box<dyn DynTransport>;
+
+pub(super) async fn send(
+    transport: &BoxTransport,
+    base: &Url,
+    frozen: &Request,
+    headers: HeaderMap,
+    limit: usize,
+) -> Result<Received, TransportError> {
+    let sending = {
+        let mut request = http::Request::new(frozen.body.clone());
+        let uri = Uri::try_from(String::from(base_url::join(base, &frozen.path)))
+            .map_err(TransportError::not_sent)?;
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (frozen.method.clone(), uri, headers);
+        transport.send_boxed(request)
+    };
+    Ok(sending.await?.map(|body| body[..body.len().min(limit.saturating_add(1))].to_vec()))
+}

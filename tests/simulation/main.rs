@@ -1,0 +1,4 @@
+//! Real clients against simulated providers, on tokio's paused clock.
+
+mod pressure;
+mod support;
