@@ -29,10 +29,14 @@ pub(crate) fn find<'a>(json: &'a [u8], pointer: &str) -> Vec<&'a RawValue> {
     found
 }
 
+/// The field's name that one step of a JSON Pointer spells.
+pub(crate) fn name_in(step: &str) -> String {
+    step.replace("~1", "/").replace("~0", "~")
+}
+
 fn children<'a>(json: &'a [u8], step: &str) -> Vec<&'a RawValue> {
     if !json.trim_ascii_start().starts_with(b"[") {
-        let name = step.replace("~1", "/").replace("~0", "~");
-        return fields(json).and_then(|mut fields| fields.remove(&name)).into_iter().collect();
+        return fields(json).and_then(|mut fields| fields.remove(&name_in(step))).into_iter().collect();
     }
     let items: Vec<_> = serde_json::from_slice(json).unwrap_or_default();
     match step.parse::<usize>() {

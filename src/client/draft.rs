@@ -43,7 +43,11 @@ impl Draft {
         }
         let (endpoint, path) = route(dialect, connection.base.path(), &method, self.path.checked()?)?;
 
-        let in_body = key_in_body(dialect, &self.body)?;
+        // Where a repeat is harmless the field is only data, such as the key of a payment to cancel.
+        let in_body = match endpoint.protection {
+            Protection::Repeatable => None,
+            _ => key_in_body(dialect, &self.body)?,
+        };
         let key = match (self.key, &in_body) {
             (Some(given), Some(in_body)) if given != *in_body => {
                 return Err(Invalid::Key(format!(

@@ -3,10 +3,11 @@
 use http::{HeaderName, Method};
 
 use super::endpoint::Endpoint;
-use super::table::Rule;
+use super::table::{Meaning, Rule};
 use super::when::Condition;
 use super::{Dialect, KeyPlace, template};
 use crate::invalid::Invalid;
+use crate::operation;
 
 impl Dialect {
     /// Gives every request an endpoint, and every endpoint its table.
@@ -46,15 +47,20 @@ impl Dialect {
     }
 
     fn check_endpoint(&self, endpoint: &Endpoint) -> Result<(), String> {
-        let Endpoint { path, rules, guard, .. } = endpoint;
+        let Endpoint { method, path, rules, guard, .. } = endpoint;
         endpoint.template().map_or(Ok(()), check_template)?;
+        operation::method(method.as_str())
+            .map_err(|_| format!("{path} has the method {method}, which is never sent"))?;
         let about_keys = endpoint.retention.is_some() || endpoint.longest_key.is_some() || guard.is_some();
         if !endpoint.takes_key() && (about_keys || rules.iter().any(Rule::needs_key)) {
             return Err(format!("{path} has a rule about keys but takes no key; add `.keyed()`"));
         }
-        let guard =
-            guard.as_ref().map(|guard| Rule::shorthand(guard.answer.clone(), super::Meaning::AlreadyDone));
-        self.check_rules(rules, guard.as_slice()).map_err(|what| format!("at {path}, {what}"))
+        let guard = guard.as_ref().map(|guard| Rule::shorthand(guard.answer.clone(), Meaning::AlreadyDone));
+        // The dialect's rules also come before a guard, though the endpoint's own may hide them.
+        [rules, &self.rules]
+            .into_iter()
+            .try_for_each(|stated| self.check_rules(stated, guard.as_slice()))
+            .map_err(|what| format!("at {path}, {what}"))
     }
 
     /// A setter may repeat what an earlier rule says, since one dialect is often built on another.
@@ -65,9 +71,15 @@ impl Dialect {
             if *when.statuses.end() < 200 || *when.statuses.start() > 599 {
                 return never("no answer has its status");
             }
+            if at >= stated.len() && when.statuses == (429..=429) {
+                return never("only `rule` can change what a 429 means");
+            }
             for condition in &when.conditions {
                 match condition {
                     Condition::Header { name, .. } => check_header(name)?,
+                    Condition::Field { value: Some(value), .. } if value.is_empty() => {
+                        return never("its value is empty");
+                    }
                     Condition::Field { pointer, .. } => check_pointer(pointer)?,
                     Condition::Code(code) if code.as_deref() == Some("") => {
                         return never("its code is empty");
@@ -76,7 +88,7 @@ impl Dialect {
                     _ => {}
                 }
                 if when.conditions.iter().any(|other| other.contradicts(condition, &self.code_at)) {
-                    return never("it asks for two values in one place");
+                    return never("two of its conditions exclude each other");
                 }
             }
             let is_convention = at >= stated.len() && self.convention.iter().any(|rule| rule.when == *when);

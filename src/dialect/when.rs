@@ -147,15 +147,24 @@ impl Condition {
 
     /// Whether no answer can meet both. An array can hold many values at one pointer.
     pub fn contradicts(&self, other: &Self, code_at: &str) -> bool {
-        match (self, other) {
-            (Self::Code(Some(a)), Self::Code(Some(b))) => a != b && !code_at.contains('*'),
-            (Self::Header { name: x, value: Some(a) }, Self::Header { name: y, value: Some(b) }) => {
+        match (self, other, self.field(code_at), other.field(code_at)) {
+            (Self::Header { name: x, value: Some(a) }, Self::Header { name: y, value: Some(b) }, ..) => {
                 x == y && a != b
             }
-            (Self::Field { pointer: x, value: Some(a) }, Self::Field { pointer: y, value: Some(b) }) => {
-                x == y && a != b && !x.contains('*')
+            (.., Some((x, Some(a))), Some((y, Some(b)))) => x == y && a != b && !x.contains('*'),
+            (Self::OnlyFields(names), .., Some((pointer, _))) => {
+                pointer.split('/').nth(1).is_some_and(|step| !names.contains(&json::name_in(step)))
             }
             _ => false,
+        }
+    }
+
+    /// The place in the body that it looks at, and the value that it wants there.
+    fn field<'a>(&'a self, code_at: &'a str) -> Option<(&'a str, Option<&'a str>)> {
+        match self {
+            Self::Code(code) => Some((code_at, code.as_deref())),
+            Self::Field { pointer, value } => Some((pointer, value.as_deref())),
+            _ => None,
         }
     }
 }

@@ -134,6 +134,17 @@ impl Formatter for Sorter<'_> {
     fn write_f64<W: Write + ?Sized>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
         write!(out, "{value:?}")
     }
+
+    // Any crate in a build can turn on serde_json's `arbitrary_precision`, under which a `Value` keeps a number's
+    // text. Without it, all but 64-bit integers are floats, and so is `-0`.
+    fn write_number_str<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        match (text.parse::<u64>(), text.parse::<i64>(), text.parse::<f64>()) {
+            (Ok(whole), ..) => self.write_u64(out, whole),
+            (_, Ok(whole @ ..0), _) => self.write_i64(out, whole),
+            (.., Ok(float)) if float.is_finite() => self.write_f64(out, float),
+            _ => Err(io::Error::other(format!("the number {} is out of range", excerpt(text)))),
+        }
+    }
 }
 
 /// Reorders the fields that end `json`.

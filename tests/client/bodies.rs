@@ -53,6 +53,31 @@ fn numbers_never_change() {
     );
 }
 
+/// `.ci/run` also runs this with serde_json's `arbitrary_precision`, under which a `Value` keeps these spellings.
+#[test]
+fn numbers_in_a_value_do_not_depend_on_how_they_were_spelt() {
+    let rig = Rig::new([]);
+    let cases = [
+        ("[4.50,0.10,1.0,100,-7,0]", "[4.5,0.1,1.0,100,-7,0]"),
+        ("[-0,-0.0,0.0,0e0]", "[-0.0,-0.0,0.0,0.0]"),
+        ("[1E2,1e+16,25e-8,1.5E300,1e-999]", "[100.0,1e16,2.5e-7,1.5e300,0.0]"),
+        ("[18446744073709551615,-9223372036854775808]", "[18446744073709551615,-9223372036854775808]"),
+        ("[100000000000000000000,-10000000000000000000]", "[1e20,-1e19]"),
+    ];
+    for (spelt, sent) in cases {
+        assert_eq!(text(rig.unplug.post("/a", &serde_json::from_str::<Value>(spelt).unwrap())), sent);
+    }
+    assert_eq!(
+        text(rig.unplug.post("/a", &json!([1e16, 1e-7, 0.1 + 0.2]))),
+        "[1e16,1e-7,0.30000000000000004]"
+    );
+
+    let exact = serde_json::value::RawValue::from_string("1.000000000000000000010".into()).unwrap();
+    assert_eq!(text(rig.unplug.post("/a", &exact)), exact.get());
+    let endless = serde_json::from_str::<Value>("1e999");
+    assert!(!endless.is_ok_and(|endless| rig.unplug.post("/a", &endless).freeze().is_ok()));
+}
+
 /// Every `HashMap` has its own random order, just as it would in another process.
 #[test]
 fn hash_maps_give_the_same_bytes_every_time() {

@@ -8,16 +8,20 @@ mod credentials;
 mod dialects;
 mod endpoints;
 mod fomopay;
+mod http2;
 mod keys;
 mod network;
 mod omnimessage;
 mod operations;
 mod paths;
+mod reading;
+mod rules;
 mod settings;
 mod soak;
 mod support;
 mod telemetry;
-#[cfg(any(feature = "rustls", feature = "native-tls"))]
+#[cfg(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls"))]
 mod tls;
+mod transport;
 mod unplug;
 mod waiting;

@@ -1,5 +1,6 @@
 //! Connections that fail, and calls that are dropped.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use onceward::sandbox::Fault;
@@ -7,6 +8,7 @@ use onceward::{Cause, Effect, Error, NextStep, fomopay, reqwest};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Barrier, watch};
 use tokio::time::sleep;
 
 use crate::support::{Rig, brisk};
@@ -93,4 +95,27 @@ async fn dropping_a_call_leaves_nothing_running_and_the_write_in_doubt() {
     tokio::time::timeout(Duration::from_secs(30), all_gone).await.expect("a task outlived the call");
     assert_eq!(rig.counts(), (1, 1));
     assert_eq!(rig.unplug.resume(&operation).await.unwrap_err().effect(), Effect::Unknown);
+}
+
+#[tokio::test]
+async fn a_burst_of_calls_leaves_only_so_many_connections_open() {
+    const CALLS: usize = 200;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = client(listener.local_addr().unwrap().port()).build().unwrap();
+    let (all_arrived, (closing, mut closed)) = (Arc::new(Barrier::new(CALLS)), watch::channel(0));
+    tokio::spawn(async move {
+        while let Ok((mut connection, _)) = listener.accept().await {
+            let (all_arrived, closing) = (all_arrived.clone(), closing.clone());
+            tokio::spawn(async move {
+                while connection.read(&mut [0; 4096]).await.is_ok_and(|length| length > 0) {
+                    all_arrived.wait().await;
+                    connection.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+                }
+                closing.send_modify(|closed| *closed += 1);
+            });
+        }
+    });
+    futures_util::future::try_join_all((0..CALLS).map(|_| client.get("/a").into_future())).await.unwrap();
+    let trimmed = closed.wait_for(|closed| CALLS - closed <= 128);
+    tokio::time::timeout(Duration::from_secs(30), trimmed).await.expect("the pool kept them all").unwrap();
 }

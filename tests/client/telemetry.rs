@@ -6,7 +6,10 @@ use std::time::Duration;
 use onceward::Step;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::unplug::{self, PointsAdjustment};
-use tracing_subscriber::fmt::format::FmtSpan;
+use tracing::field::{Field, Visit};
+use tracing_subscriber::field::RecordFields;
+use tracing_subscriber::fmt::FormatFields;
+use tracing_subscriber::fmt::format::{FmtSpan, Writer};
 
 use crate::support::{Rig, brisk, in_process_with, key};
 
@@ -68,4 +71,31 @@ async fn traces_use_opentelemetry_names_and_hold_no_secret_body_or_id() {
         assert!(log.contains(part), "{part} is not in {log}");
     }
     assert!(!log.contains("private") && !log.contains(Sandbox::SECRET), "{log}");
+}
+
+/// OpenTelemetry would export any other kind of number as a string.
+#[tokio::test]
+async fn statuses_ports_and_counts_are_traced_as_signed_integers() {
+    #[derive(Clone, Default)]
+    struct Integers(Arc<Mutex<Vec<&'static str>>>);
+    impl Visit for Integers {
+        fn record_i64(&mut self, field: &Field, _: i64) {
+            self.0.lock().unwrap().push(field.name());
+        }
+        fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}
+    }
+    impl FormatFields<'_> for Integers {
+        fn format_fields<R: RecordFields>(&self, _: Writer<'_>, fields: R) -> std::fmt::Result {
+            fields.record(&mut self.clone());
+            Ok(())
+        }
+    }
+    if !in_process_with(&[]) {
+        return;
+    }
+    let integers = Integers::default();
+    tracing_subscriber::fmt().fmt_fields(integers.clone()).with_writer(std::io::sink).init();
+    Rig::new([Fault::status(503)]).write().await.unwrap();
+    let status = "http.response.status_code";
+    assert_eq!(*integers.0.lock().unwrap(), ["server.port", "http.request.resend_count", status, status]);
 }

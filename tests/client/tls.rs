@@ -16,6 +16,8 @@ type Seen = Arc<Mutex<Vec<(Version, String)>>>;
 
 /// A server that breaks off its first answer. Returns a builder for it, its certificate and what it saw.
 async fn serve(protocol: &str) -> (Builder<unplug::Client>, Certificate, Seen) {
+    #[cfg(feature = "rustls-no-provider")]
+    let _ = crypto::aws_lc_rs::default_provider().install_default();
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
@@ -68,4 +70,16 @@ async fn an_untrusted_server_is_sent_nothing() {
         (Some(Cause::Connect), Effect::NotApplied)
     );
     assert!(error.to_string().contains("certificate") && seen.lock().unwrap().is_empty(), "{error}");
+    assert!(std::error::Error::source(&error).is_some());
+}
+
+#[cfg(all(feature = "rustls-no-provider", not(any(feature = "rustls", feature = "native-tls"))))]
+#[test]
+fn a_missing_crypto_provider_is_an_error_that_names_the_cure() {
+    if crate::support::in_process_with(&[]) {
+        let build = || unplug::Client::builder().base_url("http://127.0.0.1:1").secret("s").build();
+        assert!(build().unwrap_err().to_string().contains("install_default"));
+        crypto::aws_lc_rs::default_provider().install_default().unwrap();
+        build().unwrap();
+    }
 }

@@ -52,3 +52,13 @@ async fn unplug_tokens_of_one_member_share_keys() {
         assert_eq!(member.post("/redemptions", "k", "{}").await.replayed(), replayed);
     }
 }
+
+#[tokio::test]
+async fn unplug_keeps_a_key_for_all_the_paths_of_one_template() {
+    let (sandbox, api) = Caller::start(Unplug);
+    assert!(!api.post("/members/ada/points_adjustments", "k", "{}").await.replayed());
+    assert!(api.post("/members/bo/points_adjustments", "k", "{}").await.replayed());
+    assert_eq!(api.post("/members/bo/points_adjustments", "k", r#"{"points":1}"#).await.status, 422);
+    assert!(!api.post("/orders/ada/refunds", "k", "{}").await.replayed());
+    assert_eq!(sandbox.ledger().len(), 2);
+}

@@ -4,6 +4,7 @@ mod base_url;
 pub(crate) mod custom;
 pub(super) mod network;
 mod redact;
+mod unsent;
 
 use std::time::Duration;
 

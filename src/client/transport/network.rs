@@ -1,4 +1,4 @@
-//! The only code that touches reqwest.
+//! Sends over reqwest.
 
 use std::time::Duration;
 
@@ -8,9 +8,19 @@ use url::Url;
 use super::Received;
 use super::base_url::{is_loopback, join};
 use super::custom::TransportError;
+use super::unsent::Witness;
 use crate::dialect::Dialect;
 use crate::invalid::Invalid;
 use crate::operation::Request;
+use crate::problem::Cause;
+
+/// An HTTP/2 connection that owes an answer is pinged after this much silence…
+const PING_AFTER: Duration = Duration::from_secs(4);
+/// …and closed after this much more, so that the retry of a default attempt gets a new one.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A burst of calls must not keep every file descriptor that it opened.
+const IDLE_CONNECTIONS: usize = 128;
 
 pub(in crate::client) type Customise =
     Box<dyn FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send>;
@@ -47,10 +57,14 @@ impl Network {
         };
         let mut request = reqwest::Request::new(frozen.method.clone(), url);
         *request.headers_mut() = headers;
-        *request.body_mut() = (!frozen.body.is_empty()).then(|| frozen.body.clone().into());
+        let witness;
+        (*request.body_mut(), witness) = Witness::watch(frozen);
         let pending = self.http.execute(request);
         async move {
-            let mut response = pending.await.map_err(unanswered)?;
+            let mut response = pending.await.map_err(|error| match witness.shows_unsent(&error) {
+                true => TransportError { cause: Cause::NotSent, source: error.without_url().into() },
+                false => unanswered(error),
+            })?;
             let expected = response.content_length().and_then(|length| usize::try_from(length).ok());
             // Copied out, since the chunks would keep the connection's whole buffer alive.
             let mut body = Vec::with_capacity(expected.unwrap_or(0).min(limit).min(1 << 24));
@@ -79,20 +93,32 @@ fn unanswered(error: reqwest::Error) -> TransportError {
 }
 
 fn http_client(base: &Url, timeout: Duration, customise: Vec<Customise>) -> Result<reqwest::Client, Invalid> {
-    if base.scheme() == "https" && cfg!(not(any(feature = "rustls", feature = "native-tls"))) {
+    if base.scheme() == "https"
+        && cfg!(not(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls")))
+    {
         return Err(Invalid::Setting(
             "the base URL needs TLS; enable the feature `rustls` or `native-tls`".into(),
+        ));
+    }
+    // reqwest would panic.
+    #[cfg(all(feature = "rustls-no-provider", not(any(feature = "rustls", feature = "native-tls"))))]
+    if rustls::crypto::CryptoProvider::get_default().is_none() {
+        return Err(Invalid::Setting(
+            "rustls has no crypto provider; call `install_default` on yours before building a client".into(),
         ));
     }
     let mut builder = reqwest::Client::builder()
         .user_agent(HeaderValue::from_static(concat!("onceward/", env!("CARGO_PKG_VERSION"))))
         // Shorter than an attempt, so that a connection that hangs is known to have sent nothing.
-        .connect_timeout(timeout.mul_f64(0.8));
+        .connect_timeout(timeout.mul_f64(0.8))
+        .http2_keep_alive_interval(PING_AFTER)
+        .http2_keep_alive_timeout(PING_TIMEOUT)
+        .pool_max_idle_per_host(IDLE_CONNECTIONS);
     #[cfg(feature = "native-tls")]
     {
         builder = builder.tls_backend_native();
     }
-    #[cfg(any(feature = "rustls", feature = "native-tls"))]
+    #[cfg(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls"))]
     if base.scheme() == "http" && is_loopback(base) {
         // The system's certificates are slow to load, may be missing, and are of no use here.
         builder = builder.tls_certs_only([]);
