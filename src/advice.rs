@@ -18,7 +18,8 @@ pub enum Effect {
 pub enum NextStep {
     /// The failure may pass. Run the same code again, at any time after the wait.
     RetryLater {
-        /// How long to wait first: what the provider asked for, or else the next backoff.
+        /// How long to wait first: what the provider asked for, or else the next backoff. With a key of your
+        /// own, it also lasts until an unanswered attempt can no longer arrive, which is up to two minutes.
         after: Duration,
     },
     /// The failure may pass, but the same code could run the write twice. Keep the error's
@@ -28,7 +29,8 @@ pub enum NextStep {
         after: Duration,
     },
     /// Fix the cause, in the request or in the account, and run the code again. Keep the key, unless the
-    /// error [needs a new one](crate::Error::needs_new_key).
+    /// error [needs a new one](crate::Error::needs_new_key). If the effect is [`Unknown`](Effect::Unknown),
+    /// let two minutes pass first, as an attempt may still be on its way.
     FixRequest,
     /// Do not send it again until you have asked the provider what happened.
     Reconcile,

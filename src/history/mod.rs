@@ -44,6 +44,8 @@ pub(crate) struct History {
     pub attempts: u32,
     /// When the last attempt that the provider did not answer was given up.
     pub unanswered_at: Option<SystemTime>,
+    /// When the first attempt began, whatever became of it.
+    first_sent_at: Option<SystemTime>,
     /// Attempts that are under way, or were cancelled.
     open: u32,
     /// Whether an attempt that is over, or one that the caller told of, may have run.
@@ -76,6 +78,11 @@ impl History {
         earliest(earliest(self.since, self.presumed_since), self.unknown.then_some(frozen_at))
     }
 
+    /// The earliest time at which the provider is known to have had a chance to store anything under the key.
+    pub fn earliest_use(&self, frozen_at: SystemTime) -> SystemTime {
+        earliest(self.first_sent_at, self.in_use_since(frozen_at)).map_or(frozen_at, |at| at.min(frozen_at))
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.since.is_some() || self.presumed_since.is_some()
     }
@@ -103,6 +110,7 @@ impl History {
         Self {
             attempts: self.attempts.saturating_add(1),
             open: self.open.saturating_add(1),
+            first_sent_at: self.first_sent_at.or(Some(now)),
             since: earliest(self.since, Some(now)),
             scope: scope.or(self.scope),
             ..self

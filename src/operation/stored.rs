@@ -98,7 +98,6 @@ impl From<&Operation> for Stored {
         let hex = |number: u64| format!("{number:016x}");
         let (request, history) = (operation.request(), operation.history().get());
         let Account { provider, member, name, selector, secrets } = &*request.account;
-        let since = history.in_use_since(request.frozen_at).unwrap_or(request.frozen_at);
         let origin = ORIGINS.iter().find(|row| (row.1, row.2) == (history.origin, history.unknown));
         let unanswered_at = history.has_open_attempts().then(SystemTime::now).or(history.unanswered_at);
         Self {
@@ -110,7 +109,7 @@ impl From<&Operation> for Stored {
             key: request.key.as_ref().map(IdempotencyKey::to_string),
             body_base64: BASE64_STANDARD.encode(&request.body),
             frozen_at_ms: millis(request.frozen_at),
-            in_use_since_ms: millis(since.min(request.frozen_at)),
+            in_use_since_ms: millis(history.earliest_use(request.frozen_at)),
             scope: hex(request.scope_in(&history).0),
             attempts: history.attempts,
             account: name.clone(),

@@ -31,7 +31,13 @@ pub(super) fn advise(
     attempts: u32,
     now: SystemTime,
 ) -> Advice {
-    let key_is_free = last.is_some_and(|last| shows_key_is_free(last, history, now));
+    let in_transit = time_in_transit(history, now);
+    // Whether a refusal shows that no write stands under the key, and that none can still arrive.
+    let key_is_free = last.is_some_and(|last| match last.evidence {
+        Evidence::KeyIsFree => in_transit.is_zero(),
+        Evidence::KeyHoldsRefusal => in_transit.is_zero() || refusal_lasts(rules, request, history, now),
+        _ => false,
+    });
     let not_applied = history.never_ran() || (key_is_free && remembers_key(rules, request, history, now));
     let harmless = rules.is_harmless_to_repeat(request);
     // Whether the same code would send a key that covers all that this call has done.
@@ -42,6 +48,9 @@ pub(super) fn advise(
         (_, Some(last)) if last.may_pass() => {
             let asked = rules.least_wait(last.cause(), last.retry_after);
             let after = if asked.is_zero() { rules.wait(attempts, last.cause(), None, 0.5) } else { asked };
+            // A rebuilt key knows of no attempt in transit, so its refusal would pass for proof that none ran.
+            let rebuilds_key = rerun_is_safe && rules.has_key(request) && history.origin != KeyOrigin::Random;
+            let after = if rebuilds_key { after.max(in_transit) } else { after };
             let in_time = rules.check_repeat(request, history, false, now + after.min(CENTURY)).is_ok();
             match (rerun_is_safe, in_time || key_is_free || !history.is_in_doubt()) {
                 (true, true) => NextStep::RetryLater { after },
@@ -55,8 +64,9 @@ pub(super) fn advise(
             Failure::Rejected | Failure::ConfirmationRequired,
             Some(AttemptResult { answer: Some(answer), .. }),
         ) if !answer.status.is_server_error() => {
-            // The fix for a refused secret is another, under which the key would protect nothing.
-            let loses_key = answer.denies_access() && rules.key_dies_with_secret(request) && !harmless;
+            // The fix for a refused secret is another, and only a mark keeps the key from going out under it.
+            let loses_key =
+                answer.denies_access() && rules.key_dies_with_secret(request) && !request.marked && !harmless;
             if rerun_is_safe && !loses_key { NextStep::FixRequest } else { NextStep::Reconcile }
         }
         _ => NextStep::Reconcile,
@@ -79,11 +89,17 @@ pub(super) fn advise(
     }
 }
 
-/// Whether a refusal shows that no write stands under the key, and that none is still on its way.
-fn shows_key_is_free(refusal: &AttemptResult, history: &History, now: SystemTime) -> bool {
-    let may_arrive =
-        history.has_open_attempts() || history.unanswered_at.is_some_and(|at| now < at + LATE_ARRIVAL);
-    refusal.evidence == Evidence::KeyHoldsRefusal || (refusal.evidence == Evidence::KeyIsFree && !may_arrive)
+/// For how much longer an unanswered attempt may still reach the provider.
+fn time_in_transit(history: &History, now: SystemTime) -> Duration {
+    let given_up = history.has_open_attempts().then_some(now).or(history.unanswered_at);
+    given_up.map_or_default(|at| LATE_ARRIVAL.saturating_sub(now.duration_since(at).unwrap_or_default()))
+}
+
+/// Whether a refusal that the provider holds under the key will still be there when a late attempt arrives.
+fn refusal_lasts(rules: &Rules<'_>, request: &Request, history: &History, now: SystemTime) -> bool {
+    // An earlier run may have drawn the refusal at any time, if the code rebuilds its key without an age.
+    let dated = history.origin != KeyOrigin::Undated && !history.unknown;
+    rules.key_expiry(history.earliest_use(request.frozen_at)).is_none_or(|expiry| dated && now < expiry)
 }
 
 /// Whether the provider would still know the key, had any earlier attempt run.
