@@ -2,3 +2,4 @@
 
 mod pressure;
 mod support;
+mod writes;
