@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{Builder, Credential, Effect, Error, IdempotencyKey, Outcome, omnimessage, unplug};
 use serde_json::json;
 
-use crate::support::{Rig, brisk, key_aged, write};
+use crate::support::{Rig, brisk, in_process_with, key_aged, write};
 
 /// A client whose secrets are `secret-0`, `secret-1` and so on, and how often it has refreshed.
 fn refreshing<C>(rig: &Rig, builder: Builder<C>, provider: Provider) -> (C, Arc<AtomicU32>) {
@@ -119,4 +120,30 @@ async fn an_echo_behind_escapes_or_in_a_header_is_hidden_too() {
     rig.unplug.rotate_secret("hush/hush+hush").unwrap();
     let message = rig.write().await.unwrap_err().to_string();
     assert!(message.contains("bad key") && !message.contains("hush"), "{message}");
+}
+
+#[tokio::test]
+async fn a_new_process_refuses_a_key_that_is_older_than_its_secret() {
+    let (rig, since) = (Rig::new([]), SystemTime::now() - Duration::from_hours(2));
+    let credential = Credential::new("next").in_use_since(since);
+    let client = rig.sandbox.client(unplug::Client::builder().secret(credential.clone()), Provider::Unplug);
+    for key in [key_aged(3.0), IdempotencyKey::derive("a", ["1"])] {
+        assert!(matches!(write(&client).key(key).await, Err(Error::WrongScope(_))));
+    }
+    write(&client).key(key_aged(1.0)).await.unwrap();
+    assert_eq!(rig.counts(), (1, 1));
+
+    let pointless = rig.omni.for_account("shop", credential).unwrap_err();
+    assert!(pointless.to_string().contains("does not apply"), "{pointless}");
+}
+
+#[tokio::test]
+async fn the_age_of_a_secret_comes_from_the_environment_too() {
+    let since = (SystemTime::now() - Duration::from_hours(2)).duration_since(UNIX_EPOCH).unwrap().as_secs();
+    if in_process_with(&[("UNPLUG_KEY", "next"), ("UNPLUG_KEY_SINCE", &format!("{since}\n"))]) {
+        let sandbox = Sandbox::start().unwrap();
+        let client = unplug::Client::builder().env().base_url(sandbox.url(Provider::Unplug)).build().unwrap();
+        assert!(matches!(write(&client).key(key_aged(3.0)).await, Err(Error::WrongScope(_))));
+        write(&client).key(key_aged(1.0)).await.unwrap();
+    }
 }

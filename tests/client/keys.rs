@@ -2,11 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use onceward::sandbox::Fault;
-use onceward::{Effect, Error, IdempotencyKey, Invalid, NextStep, Timestamp};
+use onceward::sandbox::{Fault, Provider, Sandbox};
+use onceward::{Effect, Error, IdempotencyKey, Invalid, NextStep, Timestamp, unplug};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use crate::support::{Rig, brisk, key, key_aged};
+use crate::support::{Rig, brisk, key, key_aged, write};
 
 #[test]
 fn derived_keys_never_change() {
@@ -147,4 +149,77 @@ fn a_time_that_would_hide_a_keys_age_is_refused() {
         assert!(error.to_string().contains(cause) && error.effect() == Effect::Unknown, "{error}");
     }
     IdempotencyKey::stored("k", soon).unwrap();
+}
+
+/// An unPLUG client as a new process would have it.
+fn restarted(rig: &Rig, secret: &str) -> unplug::Client {
+    rig.sandbox.client(unplug::Client::builder().secret(secret), Provider::Unplug)
+}
+
+fn from_a_row(text: impl std::fmt::Display) -> IdempotencyKey {
+    IdempotencyKey::stored(text, SystemTime::now()).unwrap()
+}
+
+#[test]
+fn marked_keys_are_uuids_that_have_nothing_in_common() {
+    let rig = Rig::new([]);
+    let keys = (0..200).map(|_| {
+        let key = rig.unplug.generate_key();
+        let uuid = uuid::Uuid::parse_str(key.as_str()).unwrap();
+        assert_eq!(uuid.to_string(), key.as_str());
+        uuid.as_u128()
+    });
+    let (always, ever) = keys.fold((u128::MAX, 0), |(always, ever), key| (always & key, ever | key));
+    // Only the bits of the version and the variant are fixed.
+    assert_eq!((always, !ever), (0x4000_8000 << 48, 0xb000_4000 << 48));
+}
+
+#[tokio::test]
+async fn a_marked_key_is_refused_under_another_secret() {
+    let rig = Rig::new([]);
+    let text = rig.unplug.generate_key().to_string();
+    rig.write().key(from_a_row(&text)).await.unwrap();
+
+    let error = write(&restarted(&rig, "next")).key(from_a_row(&text)).await.unwrap_err();
+    assert!(matches!(error, Error::WrongScope(_)), "{error}");
+    assert_eq!((error.effect(), error.next_step()), (Effect::Unknown, NextStep::Reconcile));
+    write(&restarted(&rig, Sandbox::SECRET)).key(from_a_row(&text)).await.unwrap();
+    assert_eq!(rig.counts(), (2, 1));
+
+    let unused = write(&restarted(&rig, "next")).key(rig.unplug.generate_key()).await.unwrap_err();
+    assert!(unused.effect() == Effect::NotApplied && unused.needs_new_key(), "{unused}");
+}
+
+#[tokio::test]
+async fn the_layout_of_a_marked_key_never_changes() {
+    // Worked out from the manual's layout, for the random bytes 0123456789abcdef and the sandbox's secret.
+    let (rig, key) = (Rig::new([]), || from_a_row("01234567-89ab-4def-ac5f-8ac2848f019a"));
+    assert!(matches!(write(&restarted(&rig, "next")).key(key()).await, Err(Error::WrongScope(_))));
+    rig.write().key(key()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_random_key_is_not_mistaken_for_a_marked_one() {
+    let (rig, mut dice) = (Rig::new([]), SmallRng::seed_from_u64(1));
+    let scope = |key| json!(rig.write().key(key).freeze().unwrap())["scope"].clone();
+    let ours = scope(IdempotencyKey::generate());
+    assert_ne!(scope(from_a_row(restarted(&rig, "next").generate_key())), ours);
+    for _ in 0..5000 {
+        assert_eq!(scope(from_a_row(uuid::Builder::from_random_bytes(dice.random()).into_uuid())), ours);
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_key_that_a_uuid_column_would_respell_is_not_bound() {
+    use sqlx::{Arguments, postgres::PgArguments};
+
+    let lower = "6b3f1d8e-4a2c-4e7b-9d05-8c1a3f6e2b94";
+    for text in [lower.to_uppercase(), lower.replace('-', ""), format!("{{{lower}}}")] {
+        let error = PgArguments::default().add(key(&text)).unwrap_err();
+        assert!(error.to_string().contains("as_str"), "{error}");
+    }
+    for text in [lower, "ORDER-381"] {
+        PgArguments::default().add(key(text)).unwrap();
+    }
 }

@@ -1,5 +1,7 @@
 //! The client, through its public API, on real sockets.
 
+mod accounts;
+mod advice;
 mod answers;
 #[cfg(feature = "blocking")]
 mod blocking;
