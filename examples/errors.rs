@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
-use onceward::fomopay::{self, NewPayment, Payment};
+use onceward::fomopay::{self, NewPayment};
 use onceward::sandbox::{Fault, Sandbox};
-use onceward::{Error, IdempotencyKey, NextStep, Outcome};
+use onceward::{Error, IdempotencyKey, NextStep};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sandbox = Sandbox::start()?;
     let fomopay = sandbox.fomopay();
-    let key = |text| IdempotencyKey::new(text).map(IdempotencyKey::first_use);
+    let key = IdempotencyKey::new;
+
+    println!("A payment that goes through:");
+    pay(&fomopay, NewPayment::new("@regular", 900, "USDG"), key("bounty-0")?).await;
+
+    println!("The same key for another amount:");
+    pay(&fomopay, NewPayment::new("@regular", 901, "USDG"), key("bounty-0")?).await;
 
     println!("A payment that needs a confirmation:");
     sandbox.require_confirmation("@newcomer");
     pay(&fomopay, NewPayment::new("@newcomer", 900, "USDG"), key("bounty-1")?).await;
-
-    println!("The same key for another amount:");
-    pay(&fomopay, NewPayment::new("@newcomer", 901, "USDG"), key("bounty-1")?).await;
 
     println!("A recipient that does not exist:");
     sandbox.reject_recipient("@nobody");
@@ -34,22 +37,21 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 async fn pay(fomopay: &fomopay::Client, reward: NewPayment, key: IdempotencyKey) {
-    let result: Result<Outcome<Payment>, Error> = match fomopay.rewards().create(&reward, key).await {
-        Err(Error::ConfirmationRequired(problem)) => {
-            fomopay.confirm(problem.operation(), &["new_recipient"]).await
-        }
-        other => other,
-    };
-    match result {
+    match fomopay.rewards().create(&reward, key).await {
         Ok(payment) if payment.is_confirmed() => println!("  paid: {}", payment.payment_id),
         Ok(payment) => println!("  accepted, but not paid yet: {:?}", payment.status),
         Err(Error::KeyReused(problem)) => println!("  the key belongs to {:?}", problem.existing_id()),
+        // Only someone who has seen the risk may accept it. Their answer goes to `fomopay.confirm`.
+        Err(Error::ConfirmationRequired(problem)) => {
+            println!("  held until someone accepts this risk: {}", String::from_utf8_lossy(problem.body()));
+            println!("  keep {:?} for their answer", problem.operation());
+        }
         Err(error) => match error.next_step() {
-            NextStep::RetryLater { after } => println!("  requeue it for {after:?} from now: {error}"),
+            NextStep::RetryLater { after } => println!("  run this again in {after:?}: {error}"),
             NextStep::ResumeLater { after } => {
-                println!("keep {:?}, and resume it in {after:?}", error.operation())
+                println!("  keep {:?}, and resume it in {after:?}", error.operation())
             }
-            NextStep::FixRequest => println!("  report it: {error}"),
+            NextStep::FixRequest => println!("  fix the cause: {error}"),
             NextStep::Reconcile => println!("  ask the provider: {error}"),
         },
     }

@@ -17,9 +17,10 @@ async fn main() -> Result<(), Failure> {
         idempotency_key TEXT NOT NULL, created_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP)";
     sqlx::query(table).execute(&database).await?;
 
-    // The key is made with the row, and never again.
+    // The key is made with the row. It bears a mark of the secret, so it is never sent under another.
+    let key = sandbox.unplug().generate_key();
     let insert = sqlx::query("INSERT INTO apologies (member, points, idempotency_key) VALUES ('m_1', 40, ?)");
-    let id = insert.bind(IdempotencyKey::generate()).execute(&database).await?.last_insert_rowid();
+    let id = insert.bind(key).execute(&database).await?.last_insert_rowid();
 
     // The first run dies before it can record the outcome.
     send(&database, &sandbox.unplug(), id).await?;
