@@ -171,7 +171,10 @@ async fn a_calls_own_headers_go_out_however_it_is_sent() {
     client.resume(&frozen).await.unwrap();
     client.resume(&through_a_queue(&call().freeze().unwrap())).await.unwrap();
     #[cfg(feature = "blocking")]
-    call().wait().unwrap();
+    {
+        let call = call();
+        tokio::task::spawn_blocking(|| call.wait().unwrap()).await.unwrap();
+    }
 
     assert_eq!(rig.sandbox.requests().len(), 4 + usize::from(cfg!(feature = "blocking")));
     for sent in rig.sandbox.requests() {
