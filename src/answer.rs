@@ -62,5 +62,6 @@ impl Answer {
 /// The first value of a header with this name, which is in lower case.
 pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     // An answer has few headers, so looking through them is cheaper than parsing and hashing a name.
-    Some(headers.iter().find(|(found, _)| found.as_str() == name)?.1.to_str().ok()?.trim_ascii())
+    let name = headers.keys().find(|found| found.as_str() == name)?;
+    Some(headers.get(name)?.to_str().ok()?.trim_ascii())
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::OnceLock;
 
 use secrecy::SecretString;
 use serde::de::Error as _;
@@ -9,18 +10,25 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// An answer whose fields the provider does not document. It dereferences to JSON.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(from = "Value")]
 pub struct Object {
     json: Value,
     /// The digits of its id, where that is a number.
-    numeric_id: Option<String>,
+    numeric_id: OnceLock<Option<String>>,
 }
 
 impl Object {
     /// Its `id` field, if it has one that is a string or a whole number.
     pub fn id(&self) -> Option<&str> {
-        self.json.get("id")?.as_str().or(self.numeric_id.as_deref())
+        let id = self.json.get("id")?;
+        id.as_str().or_else(|| self.numeric_id.get_or_init(|| digits(id)).as_deref())
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.json == other.json
     }
 }
 
@@ -34,7 +42,7 @@ impl Deref for Object {
 
 impl From<Value> for Object {
     fn from(json: Value) -> Self {
-        Self { numeric_id: json.get("id").and_then(digits), json }
+        Self { json, numeric_id: OnceLock::new() }
     }
 }
 

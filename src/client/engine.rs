@@ -41,7 +41,7 @@ impl Sending<'_> {
             let caller = Caller { route: self.route(), started, now, attempts: operation.attempts() };
             let pass = client.gate().enter(caller, deadline).await;
             let sent = Instant::now();
-            if sent - now >= Duration::from_millis(1) {
+            if sent >= now + Duration::from_millis(1) {
                 self.report(Step::Held { duration: sent - now });
             }
             let Some(pass) = pass.filter(|_| sent < deadline) else {
@@ -72,8 +72,9 @@ impl Sending<'_> {
                 may_refresh: spare && !refreshed,
                 random: result.cause().map_or(0.0, |_| client.random()),
             };
-            let action = self.decide(Event::Attempted { result, budget }, sent_at + (now - sent));
-            self.report_attempt(result, now - sent);
+            let took = now - sent;
+            let action = self.decide(Event::Attempted { result, budget }, sent_at + took);
+            self.report_attempt(result, took);
             match action {
                 Action::Wait(duration) => {
                     result.answer.iter_mut().for_each(|answer| answer.abridge());

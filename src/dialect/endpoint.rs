@@ -26,6 +26,8 @@ pub struct Endpoint {
     pub(super) rules: Vec<Rule>,
     /// Every rule for its answers, in order, once the client is built.
     pub(super) table: Arc<[Rule]>,
+    /// Whether a rule in that table means `AlreadyDone`.
+    pub(super) has_already_done: bool,
     pub(super) group: Option<String>,
     pub(crate) returns_secret: bool,
     pub(crate) queued_needs: Option<String>,
@@ -64,6 +66,7 @@ impl Endpoint {
             guard: None,
             rules: Vec::new(),
             table: Arc::default(),
+            has_already_done: false,
             group: None,
             returns_secret: false,
             queued_needs: None,
@@ -160,6 +163,6 @@ impl Endpoint {
 
     /// Whether a write to it can end as "already exists".
     pub(crate) fn can_be_already_done(&self) -> bool {
-        self.takes_key() && self.table.iter().any(|rule| rule.meaning == Meaning::AlreadyDone)
+        self.takes_key() && self.has_already_done
     }
 }

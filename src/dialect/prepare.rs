@@ -24,6 +24,8 @@ impl Dialect {
         for endpoint in &mut endpoints {
             let has_own = !endpoint.rules.is_empty() || endpoint.guard.is_some();
             endpoint.table = if has_own { self.table(endpoint) } else { usual.clone() };
+            endpoint.has_already_done =
+                endpoint.table.iter().any(|rule| rule.meaning == Meaning::AlreadyDone);
         }
         Ok(Self { endpoints, ..self })
     }

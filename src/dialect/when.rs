@@ -106,6 +106,7 @@ impl When {
         self
     }
 
+    #[inline]
     pub(super) fn matches(&self, reply: &Reply, code_at: &str) -> bool {
         self.statuses.contains(&reply.status.as_u16())
             && self.conditions.iter().all(|condition| condition.holds(reply, code_at))
@@ -120,15 +121,19 @@ impl When {
 }
 
 impl Condition {
+    // Out of line, so that passing over a rule for another status costs next to nothing.
+    #[inline(never)]
     fn holds(&self, reply: &Reply, code_at: &str) -> bool {
         let texts = |pointer| json::find(&reply.body, pointer).into_iter().filter_map(json::text);
         match self {
             Self::Code(code) => texts(code_at).any(|found| code.as_ref().is_none_or(|code| found == *code)),
             Self::Header { name, value } => header(&reply.headers, name).is_some_and(|found| {
-                let bare = found.split_once(';').map_or(found, |(bare, _)| bare.trim_ascii());
-                value
-                    .as_ref()
-                    .is_none_or(|value| [found, bare].iter().any(|text| text.eq_ignore_ascii_case(value)))
+                value.as_ref().is_none_or(|value| {
+                    found.split_at_checked(value.len()).is_some_and(|(start, rest)| {
+                        start.eq_ignore_ascii_case(value)
+                            && (rest.is_empty() || rest.trim_ascii_start().starts_with(';'))
+                    })
+                })
             }),
             Self::Field { pointer, value: Some(value) } => texts(pointer).any(|found| found == *value),
             Self::Field { pointer, value: None } => !json::find(&reply.body, pointer).is_empty(),

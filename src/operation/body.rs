@@ -101,6 +101,7 @@ impl Formatter for Sorter<'_> {
         out.write_all(b"{")
     }
 
+    #[inline]
     fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
         if !first {
             out.write_all(b",")?;
@@ -149,7 +150,8 @@ impl Formatter for Sorter<'_> {
 
 /// Reorders the fields that end `json`.
 fn sort(json: &mut Vec<u8>, fields: &mut [Field]) -> io::Result<()> {
-    if fields.is_sorted_by(|a, b| a.name(json) < b.name(json)) {
+    // Byte by byte, since names differ too early for `memcmp` to pay.
+    if fields.is_sorted_by(|a, b| a.name(json).iter().lt(b.name(json))) {
         return Ok(());
     }
     let (start, end) = (fields[0].span.start, json.len());

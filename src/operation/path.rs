@@ -63,7 +63,11 @@ impl Path {
 
     /// The path as it is sent: one leading slash, and nothing that a URL parser would rewrite.
     pub(crate) fn checked(self) -> Result<Cow<'static, str>, Invalid> {
-        let given = self.0?;
+        let given = match self.0? {
+            // Only the providers' own fixed paths are borrowed.
+            Cow::Borrowed(listed) => return Ok(listed.into()),
+            given => given,
+        };
         let plain = |pair: &[u8]| {
             pair[1].is_ascii_alphanumeric()
                 || matches!(pair, [_, b'_' | b'-'])

@@ -19,6 +19,7 @@ use super::credential::Secret;
 use crate::dialect::when::Reply;
 use crate::dialect::{Dialect, KeyPlace};
 use crate::invalid::Invalid;
+use crate::key::IdempotencyKey;
 use crate::operation::headers::Headers;
 use crate::operation::{JSON, Operation};
 
@@ -56,6 +57,15 @@ enum Carrier {
 
 /// An answer whose body is one byte over the limit if it was longer than that.
 type Received = http::Response<Vec<u8>>;
+
+/// Lends a key's text to its header, which spares a copy.
+struct KeyText(IdempotencyKey);
+
+impl AsRef<[u8]> for KeyText {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_str().as_bytes()
+    }
+}
 
 impl Connection {
     pub(super) fn new(
@@ -156,7 +166,7 @@ impl Connection {
             let value = match quoted {
                 // For printable ASCII, JSON's quoting is that of a structured header.
                 true => HeaderValue::try_from(serde_json::Value::from(key.as_str()).to_string()),
-                false => HeaderValue::try_from(key.as_str()),
+                false => HeaderValue::from_maybe_shared(Bytes::from_owner(KeyText(key.clone()))),
             };
             headers.insert(name, value.expect("a key is printable ASCII"));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Version};
 use url::Url;
 
 use super::Received;
@@ -68,7 +68,10 @@ impl Network {
             let expected = response.content_length().and_then(|length| usize::try_from(length).ok());
             // Copied out, since the chunks would keep the connection's whole buffer alive.
             let mut body = Vec::with_capacity(expected.unwrap_or(0).min(limit).min(1 << 24));
+            // HTTP/2 would reset a stream that is dropped before its end has been seen.
+            let whole = expected.filter(|_| response.version() == Version::HTTP_11);
             while body.len() <= limit
+                && Some(body.len()) != whole
                 && let Some(chunk) = response.chunk().await.map_err(unanswered)?
             {
                 body.extend_from_slice(&chunk[..chunk.len().min((limit - body.len()).saturating_add(1))]);
