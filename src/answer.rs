@@ -61,7 +61,12 @@ impl Answer {
 
 /// The first value of a header with this name, which is in lower case.
 pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    str::from_utf8(header_bytes(headers, name)?).ok().filter(|text| text.is_ascii())
+}
+
+/// As [`header`], whatever the value holds.
+pub(crate) fn header_bytes<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
     // An answer has few headers, so looking through them is cheaper than parsing and hashing a name.
     let name = headers.keys().find(|found| found.as_str() == name)?;
-    Some(headers.get(name)?.to_str().ok()?.trim_ascii())
+    Some(headers.get(name)?.as_bytes().trim_ascii())
 }

@@ -65,6 +65,8 @@ impl Receipt {
         let parsed = match self.answer.body.trim_ascii() {
             // Fine for any type that requires nothing.
             b"" => serde_json::from_str("null").or_else(|_| serde_json::from_str("{}")),
+            // Checked whole, which is quicker than serde_json's check of each string.
+            body if let Ok(text) = str::from_utf8(body) => serde_json::from_str(text),
             body => serde_json::from_slice(body),
         };
         // serde quotes the values that it stumbles on.

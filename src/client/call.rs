@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -123,6 +123,7 @@ fn frozen(part: &str) -> Invalid {
 }
 
 impl Stage {
+    #[inline]
     fn freeze(self, client: &Client) -> Result<(Operation, &Endpoint), Invalid> {
         match self {
             Self::Draft(draft) => draft.freeze(client),
@@ -151,7 +152,11 @@ impl<O: FromAnswer> IntoFuture for Call<O> {
             };
             let sending = Sending { client: &client, rules, operation: &operation };
             let (span, started) = (sending.span(), Instant::now());
-            let result = sending.run(started).instrument(span.clone()).await;
+            let result = {
+                // Pinned first, so that wrapping it does not copy it.
+                let running = pin!(sending.run(started));
+                running.instrument(span.clone()).await
+            };
             let success = result.as_ref().ok().map(|receipt| (receipt.success, receipt.answer.status));
             let result = result.and_then(O::from_receipt);
             sending.finish(&span, success, result.as_ref().err(), started);

@@ -31,7 +31,8 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn freeze(mut self, client: &Client) -> Result<(Operation, &Endpoint), Invalid> {
         let (dialect, connection) = (client.dialect(), client.connection());
-        let method = operation::method(self.method.as_str())?;
+        let method =
+            if self.method == Method::POST { self.method } else { operation::method(self.method.as_str())? };
         if self.body.len() > LONGEST_BODY {
             return Err(Invalid::Body(format!(
                 "it is {} bytes long, and the limit is 64 MiB",

@@ -1,6 +1,7 @@
 //! Drives [`decide`] for a direct call: takes turns, sends, sleeps and refreshes as it is told.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
@@ -114,7 +115,7 @@ impl Sending<'_> {
     /// Makes the attempt that [`Action::Send`] asked for, and gives it up at `limit`.
     pub async fn attempt(&self, secret: &Secret, limit: Instant, sent_at: SystemTime) -> AttemptResult {
         let connection = self.client.connection();
-        let exchange = connection.exchange(self.operation, secret, self.rules.endpoint.returns_secret);
+        let exchange = pin!(connection.exchange(self.operation, secret, self.rules.endpoint.returns_secret));
         let mut reply = match timeout_at(limit, exchange).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => return AttemptResult::unanswered(error.cause, Some(error.source.into())),
@@ -168,6 +169,7 @@ impl Sending<'_> {
 }
 
 /// Tells the gate what an attempt showed about the provider, if it showed anything.
+#[inline]
 pub(crate) fn finish_turn(pass: Pass<'_>, result: Option<&AttemptResult>, now: Instant) {
     let signal = match result.map(|result| (result.cause(), result.status())) {
         None | Some((Some(Cause::NotSent), _)) => return,

@@ -120,6 +120,7 @@ impl Sending<'_> {
         self.report(Step::Finished { outcome, error, duration: started.elapsed() });
     }
 
+    #[inline]
     pub fn report_attempt(&self, result: &AttemptResult, duration: Duration) {
         let (number, status, cause) = (self.operation.attempts(), result.status(), result.cause());
         self.report(Step::Attempt { number, status, cause, duration });

@@ -14,6 +14,7 @@ const LONGEST_ERROR: usize = 64 * 1024;
 
 impl Dialect {
     /// An answer that holds the write's result.
+    #[inline]
     pub(crate) fn read_success(&self, endpoint: &Endpoint, reply: Reply) -> Answer {
         let Reply { status, headers, body } = reply;
         let request_id = header(&headers, &self.request_id_header).map(str::to_owned);

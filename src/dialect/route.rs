@@ -21,7 +21,9 @@ impl Dialect {
     pub(crate) fn route<'a>(&self, method: &Method, path: &'a str) -> (&Endpoint, Cow<'a, str>) {
         let (path, _) = split_query(path);
         let listed = || self.endpoints.iter().filter(|endpoint| endpoint.method == method);
-        if let Some(endpoint) = listed().find(|endpoint| endpoint.path == path) {
+        if let Some(endpoint) =
+            self.endpoints.iter().find(|listed| listed.path == path && listed.method == method)
+        {
             return (endpoint, path.into());
         }
         let found = listed().find_map(|endpoint| match endpoint.template() {

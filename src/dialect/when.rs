@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use http::{HeaderMap, StatusCode};
 
-use crate::answer::header;
+use crate::answer::header_bytes;
 use crate::json;
 
 pub(super) const ANY_STATUS: RangeInclusive<u16> = 100..=999;
@@ -127,11 +127,11 @@ impl Condition {
         let texts = |pointer| json::find(&reply.body, pointer).into_iter().filter_map(json::text);
         match self {
             Self::Code(code) => texts(code_at).any(|found| code.as_ref().is_none_or(|code| found == *code)),
-            Self::Header { name, value } => header(&reply.headers, name).is_some_and(|found| {
+            Self::Header { name, value } => header_bytes(&reply.headers, name).is_some_and(|found| {
                 value.as_ref().is_none_or(|value| {
                     found.split_at_checked(value.len()).is_some_and(|(start, rest)| {
-                        start.eq_ignore_ascii_case(value)
-                            && (rest.is_empty() || rest.trim_ascii_start().starts_with(';'))
+                        start.eq_ignore_ascii_case(value.as_bytes())
+                            && (rest.is_empty() || rest.trim_ascii_start().starts_with(b";"))
                     })
                 })
             }),

@@ -18,6 +18,7 @@ impl SharedHistory {
     }
 
     /// Replaces the history with what `step` makes of it, while nothing else can.
+    #[inline]
     pub fn update<T>(&self, step: impl FnOnce(History) -> (History, T)) -> T {
         let mut history = lock(&self.0);
         let result;

@@ -10,6 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::ser::Formatter;
+use smallvec::SmallVec;
 
 use crate::invalid::Invalid;
 use crate::json::fields;
@@ -21,7 +22,7 @@ const SLACK: usize = 512;
 /// The one serialisation of `value`.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid> {
     let json = RefCell::new(Vec::with_capacity(SLACK));
-    let sorter = Sorter { json: &json, fields: Vec::with_capacity(8), depth: 0 };
+    let sorter = Sorter { json: &json, fields: SmallVec::new(), depth: 0 };
     let mut serializer = serde_json::Serializer::with_formatter(Sink(&json), sorter);
     value.serialize(&mut serializer).map_err(|error| Invalid::Body(error.to_string()))?;
     let mut json = json.take();
@@ -69,7 +70,7 @@ impl Write for Sink<'_> {
 struct Sorter<'a> {
     json: &'a RefCell<Vec<u8>>,
     /// The fields of every object that is still open, outermost first.
-    fields: Vec<Field>,
+    fields: SmallVec<Field, 8>,
     depth: usize,
 }
 

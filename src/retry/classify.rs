@@ -69,6 +69,7 @@ impl AttemptResult {
 }
 
 /// A key's `first_use` is one that nobody can have made before.
+#[inline]
 pub(crate) fn classify(rules: &Rules<'_>, reply: Reply, first_use: bool, now: SystemTime) -> AttemptResult {
     let Rules { dialect, endpoint, .. } = *rules;
     let meaning = dialect.meaning(endpoint, &reply, first_use);

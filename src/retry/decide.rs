@@ -51,6 +51,7 @@ pub(crate) enum Action {
     Fail(Failure, Advice),
 }
 
+#[inline]
 pub(crate) fn decide(
     rules: &Rules<'_>,
     request: &Request,
@@ -85,6 +86,7 @@ pub(crate) fn decide(
 }
 
 /// Opens an attempt in `scope`, unless it could run the write a second time.
+#[inline]
 fn begin(
     rules: &Rules<'_>,
     request: &Request,

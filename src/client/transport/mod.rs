@@ -152,9 +152,9 @@ impl Connection {
         for (name, value) in shared.chain(request.headers.iter()) {
             headers.append(name, value.clone());
         }
-        if !request.body.is_empty() {
-            headers.entry(CONTENT_TYPE).or_insert(const { HeaderValue::from_static(JSON) });
-        } else if !request.method.is_safe() {
+        if !request.body.is_empty() && !headers.contains_key(CONTENT_TYPE) {
+            headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
+        } else if request.body.is_empty() && !request.method.is_safe() {
             // Some gateways refuse a write that does not state its length.
             headers.insert(CONTENT_LENGTH, const { HeaderValue::from_static("0") });
         }
