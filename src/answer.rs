@@ -48,6 +48,8 @@ impl Answer {
     /// Drops the bulk, which thousands of waiting calls must not each hold.
     pub fn abridge(&mut self) {
         self.body = Bytes::copy_from_slice(&self.body[..self.body.len().min(512)]);
+        // A clone has no spare room.
+        self.headers = self.headers.clone();
         // Copied, since each value keeps the connection's whole buffer alive.
         for value in self.headers.values_mut() {
             *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
