@@ -7,19 +7,26 @@ use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
 use super::call::Call;
+use super::transport::network::RUNS_BLOCKING_CALLS;
 use crate::error::Error;
 use crate::invalid::Invalid;
 use crate::outcome::FromAnswer;
 
 /// Runs all the time, so that it notices when an idle connection closes.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    Builder::new_multi_thread().worker_threads(1).thread_name("onceward").enable_all().build()
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("onceward")
+        .on_thread_start(|| RUNS_BLOCKING_CALLS.set(true))
+        .enable_all()
+        .build()
 });
 
 impl<O: FromAnswer> Call<O> {
     /// Sends the call and blocks this thread until it ends. It takes the place of `.await`.
     ///
-    /// The work is done on one background thread, which the whole process shares.
+    /// The work is done on one background thread, which the whole process shares, over connections that
+    /// awaited calls do not use.
     ///
     /// # Errors
     ///

@@ -127,7 +127,8 @@ impl<C> Builder<C> {
 
     /// Customises the HTTP client: proxies, root certificates, pooling and so on.
     ///
-    /// Redirects and reqwest's own retries stay off, and loopback never goes through a proxy.
+    /// Redirects and reqwest's own retries stay off, and loopback never goes through a proxy. Blocking calls
+    /// have connections of their own, for which a clone of `customise` runs.
     ///
     /// ```
     /// use onceward::{Client, Dialect, reqwest::Proxy};
@@ -138,9 +139,9 @@ impl<C> Builder<C> {
     /// ```
     pub fn http(
         mut self,
-        customise: impl FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send + 'static,
+        customise: impl FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Clone + Send + 'static,
     ) -> Self {
-        self.network.customise.push(Box::new(customise));
+        self.network.customise.push([Box::new(customise.clone()), Box::new(customise)]);
         self
     }
 

@@ -33,7 +33,8 @@ pub(super) struct Settings {
     pub answer_limit: usize,
     pub headers: Vec<(String, String)>,
     pub before_attempt: Vec<BeforeAttempt>,
-    pub customise: Vec<Customise>,
+    /// A copy of each for the connections of awaited calls, and one for those of blocking calls.
+    pub customise: Vec<[Customise; 2]>,
     pub custom: Option<BoxTransport>,
 }
 

@@ -1,5 +1,7 @@
 //! Sends over reqwest.
 
+use std::cell::Cell;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Version};
@@ -25,8 +27,20 @@ const IDLE_CONNECTIONS: usize = 128;
 pub(in crate::client) type Customise =
     Box<dyn FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send>;
 
+/// Builds a pool of connections on first use.
+type LazyPool = LazyLock<Pool, Box<dyn FnOnce() -> Pool + Send>>;
+type Pool = Result<reqwest::Client, Invalid>;
+
+thread_local! {
+    /// Whether this is the thread that runs blocking calls.
+    pub(in crate::client) static RUNS_BLOCKING_CALLS: Cell<bool> = const { Cell::new(false) };
+}
+
 pub(super) struct Network {
     http: reqwest::Client,
+    /// A connection works only while the runtime that opened it runs, and a blocking call may be what has
+    /// stopped that runtime. So blocking calls have connections of their own.
+    blocking: LazyPool,
     /// The URLs of the dialect's fixed paths, parsed ahead.
     urls: Vec<(&'static str, Url)>,
 }
@@ -36,11 +50,17 @@ impl Network {
         dialect: &Dialect,
         base: &Url,
         timeout: Duration,
-        customise: Vec<Customise>,
+        customise: Vec<[Customise; 2]>,
     ) -> Result<Self, Invalid> {
         let fixed = dialect.endpoints().iter().filter_map(|endpoint| endpoint.template());
         let urls = fixed.filter(|path| !path.contains('{')).map(|path| (path, join(base, path))).collect();
-        Ok(Self { http: http_client(base, timeout, customise)?, urls })
+        let (first, second): (Vec<_>, Vec<_>) = customise.into_iter().map(Into::into).unzip();
+        let (http, base) = (http_client(base, timeout, first)?, base.clone());
+        Ok(Self {
+            http,
+            blocking: LazyLock::new(Box::new(move || http_client(&base, timeout, second))),
+            urls,
+        })
     }
 
     /// Reads no more of the answer than shows that it is over the `limit`.
@@ -59,8 +79,10 @@ impl Network {
         *request.headers_mut() = headers;
         let witness;
         (*request.body_mut(), witness) = Witness::watch(frozen);
-        let pending = self.http.execute(request);
+        let http = if RUNS_BLOCKING_CALLS.get() { self.blocking.as_ref() } else { Ok(&self.http) };
+        let pending = http.map(|http| http.execute(request));
         async move {
+            let pending = pending.map_err(|why| TransportError::not_sent(why.to_string()))?;
             let mut response = pending.await.map_err(|error| match witness.shows_unsent(&error) {
                 true => TransportError { cause: Cause::NotSent, source: error.without_url().into() },
                 false => unanswered(error),
@@ -95,7 +117,7 @@ fn unanswered(error: reqwest::Error) -> TransportError {
     }
 }
 
-fn http_client(base: &Url, timeout: Duration, customise: Vec<Customise>) -> Result<reqwest::Client, Invalid> {
+fn http_client(base: &Url, timeout: Duration, customise: Vec<Customise>) -> Pool {
     if base.scheme() == "https"
         && cfg!(not(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls")))
     {
