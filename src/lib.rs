@@ -117,6 +117,7 @@ pub use crate::model::{Object, SecretObject};
 pub use crate::operation::Operation;
 pub use crate::operation::path::Path;
 pub use crate::outcome::{FromAnswer, GuardedOutcome, Outcome};
+pub use crate::pace::setting::Pacing;
 pub use crate::problem::{Cause, Problem};
 pub use crate::response::Response;
 pub use crate::retry::policy::RetryPolicy;

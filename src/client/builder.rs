@@ -14,6 +14,7 @@ use super::{Client, Shared};
 use crate::dialect::Dialect;
 use crate::invalid::Invalid;
 use crate::operation::Operation;
+use crate::pace::setting::Pacing;
 use crate::retry::policy::RetryPolicy;
 
 /// Builds a client. Mistakes are reported by [`build`](Self::build).
@@ -25,6 +26,7 @@ pub struct Builder<C = Client> {
     base_url: Option<String>,
     read_env: bool,
     policy: RetryPolicy,
+    pacing: Pacing,
     observers: Vec<Observer>,
     network: Settings,
     pub(crate) clock: Clock,
@@ -40,6 +42,7 @@ impl<C> Builder<C> {
             base_url: None,
             read_env: false,
             policy: RetryPolicy::default(),
+            pacing: Pacing::default(),
             observers: Vec::new(),
             network: Settings {
                 allow_plain_http: false,
@@ -87,6 +90,21 @@ impl<C> Builder<C> {
     /// How often, and how long, calls try.
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
         self.policy = policy;
+        self
+    }
+
+    /// States the provider's quota, or turns pacing off. Each [account](Client::for_account) is paced apart.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use onceward::{Pacing, unplug};
+    ///
+    /// let quota = Pacing::Quota { requests: 600, per: Duration::from_mins(1) };
+    /// let builder = unplug::Client::builder().pacing(quota);
+    /// ```
+    pub fn pacing(mut self, pacing: Pacing) -> Self {
+        self.pacing = pacing;
         self
     }
 
@@ -164,6 +182,7 @@ impl<C> Builder<C> {
             base_url,
             read_env,
             policy,
+            pacing,
             observers,
             network,
             clock,
@@ -171,6 +190,7 @@ impl<C> Builder<C> {
         } = self;
         let dialect = dialect.prepared()?;
         policy.check()?;
+        pacing.check()?;
         let (secret_variable, url_variable) =
             dialect.env.as_ref().filter(|_| read_env).map(|(secret, url)| (&**secret, &**url)).unzip();
         let missing = |what: &str, method: &str, variable: Option<&str>| {
@@ -198,7 +218,7 @@ impl<C> Builder<C> {
         };
 
         let connection = Connection::new(&dialect, &base_url, policy.attempt_timeout, network)?;
-        let shared = Shared { dialect, policy, connection, observers, clock: Arc::new(clock) };
+        let shared = Shared { dialect, policy, pacing, connection, observers, clock: Arc::new(clock) };
         Client::new(Arc::new(shared), account, credential).map(wrap)
     }
 }

@@ -4,7 +4,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use http::StatusCode;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Client;
@@ -21,6 +20,7 @@ use crate::problem::{Cause, Details};
 use crate::response::Receipt;
 use crate::retry::classify::{AttemptResult, Verdict, classify};
 use crate::retry::decide::{Action, Budget, Event, decide};
+use crate::retry::requested_wait::quota_left;
 use crate::retry::rules::{Rules, is_told_when};
 
 /// An operation on its way through a client.
@@ -61,10 +61,14 @@ impl Sending<'_> {
             let limit = deadline.min(sent + policy.attempt_timeout);
             let result = last.insert(self.attempt(&secret, limit, sent_at).await);
             now = Instant::now();
-            // Rivals keep their order only if the jitter does not grow. Else the most refused wakes last.
-            let in_turn = is_told_when(result.cause(), result.retry_after) && pass.has_rivals();
+            // Calls that are not lined up keep their order only if the jitter does not grow.
+            let in_turn = is_told_when(result.cause(), result.retry_after) && !pass.is_paced();
             // The call's own deadline says nothing about the provider.
-            finish_turn(pass, (now < deadline).then_some(&*result), now);
+            if now < deadline {
+                self.finish_turn(pass, result, sent_at, now);
+            } else {
+                drop(pass);
+            }
 
             let spare = attempts < policy.attempts;
             let budget = Budget {
@@ -153,6 +157,20 @@ impl Sending<'_> {
         })
     }
 
+    /// Tells the gate what an attempt showed about the provider, if it showed anything.
+    #[inline]
+    pub fn finish_turn(&self, pass: Pass<'_>, result: &AttemptResult, sent_at: SystemTime, now: Instant) {
+        let signal = match (result.cause(), result.status()) {
+            (Some(Cause::NotSent), _) => return,
+            (Some(Cause::Throttled), _) => Signal::Throttled,
+            (Some(_), status) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
+            _ => Signal::Served,
+        };
+        let left = result.answer.as_ref().and_then(|answer| quota_left(&answer.headers, sent_at));
+        // A reset that no call could wait for is left to the 429, which ends a call at once and says when.
+        pass.report(signal, left.filter(|(_, reset)| *reset < self.client.policy().deadline), now);
+    }
+
     /// Names the endpoint for the gate. In a path that has no template, segments with digits count as ids.
     pub fn route(&self) -> u64 {
         let endpoint = std::ptr::from_ref::<Endpoint>(self.rules.endpoint).addr() as u64;
@@ -166,17 +184,4 @@ impl Sending<'_> {
             .for_each(|name| name.hash(&mut hasher));
         hasher.finish() ^ endpoint
     }
-}
-
-/// Tells the gate what an attempt showed about the provider, if it showed anything.
-#[inline]
-pub(crate) fn finish_turn(pass: Pass<'_>, result: Option<&AttemptResult>, now: Instant) {
-    let signal = match result.map(|result| (result.cause(), result.status())) {
-        None | Some((Some(Cause::NotSent), _)) => return,
-        Some((Some(Cause::Throttled), _)) => Signal::Throttled,
-        Some((Some(_), Some(StatusCode::INTERNAL_SERVER_ERROR))) => Signal::Erred,
-        Some((Some(_), status)) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
-        Some(_) => Signal::Served,
-    };
-    pass.report(signal, now);
 }

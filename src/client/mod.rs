@@ -41,6 +41,7 @@ use crate::operation::headers::Headers;
 use crate::operation::path::Path;
 use crate::operation::{Operation, body};
 use crate::outcome::GuardedOutcome;
+use crate::pace::setting::Pacing;
 use crate::response::Response;
 use crate::retry::policy::RetryPolicy;
 use crate::retry::rules::Rules;
@@ -63,6 +64,7 @@ struct Inner {
 struct Shared {
     dialect: Dialect,
     policy: RetryPolicy,
+    pacing: Pacing,
     connection: Connection,
     observers: Vec<Observer>,
     clock: Arc<Clock>,
@@ -79,7 +81,8 @@ impl Client {
         let selector = Some(fingerprint(&dialect.account_selector(&connection.headers)));
         let account = Account { provider: dialect.name.into(), name, selector, ..Account::default() };
         let keyring = Keyring::new(dialect, credential, account, clock.clone())?;
-        Ok(Self(Arc::new(Inner { shared, keyring, gate: Arc::default() })))
+        let gate = Arc::new(Gate::new(shared.pacing));
+        Ok(Self(Arc::new(Inner { shared, keyring, gate })))
     }
 
     /// A client for another [account](Builder::account) at the same API, with this one's settings.

@@ -9,7 +9,7 @@ pub(crate) struct Position {
     pub(super) started: Instant,
     pub(super) id: u64,
     pub(super) attempts: u32,
-    pub(super) slot: usize,
+    pub(super) route: u64,
 }
 
 #[derive(Debug, Default)]

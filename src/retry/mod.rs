@@ -4,5 +4,5 @@ mod advise;
 pub(crate) mod classify;
 pub(crate) mod decide;
 pub(crate) mod policy;
-mod requested_wait;
+pub(crate) mod requested_wait;
 pub(crate) mod rules;

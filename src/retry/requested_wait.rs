@@ -1,9 +1,10 @@
-//! Reads how long an answer asks us to wait.
+//! Reads how long an answer asks us to wait, and what it says is left of a quota.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 
 use crate::answer::{Answer, header};
 use crate::timestamp::Timestamp;
@@ -11,23 +12,53 @@ use crate::timestamp::Timestamp;
 /// As a wait these would be 31 years or more, and as Unix seconds they run from 2001 to 2286.
 const UNIX_SECONDS: Range<u64> = 1_000_000_000..10_000_000_000;
 
+/// The headers that count what is left of a quota, each with the one that says when it resets.
+const QUOTA_HEADERS: [(&str, &str); 3] = [
+    ("ratelimit-remaining", "ratelimit-reset"),
+    ("x-ratelimit-remaining", "x-ratelimit-reset"),
+    ("x-rate-limit-remaining", "x-rate-limit-reset"),
+];
+
 /// The longest wait that the most direct of these headers asks for.
 pub(super) fn requested_wait(answer: &Answer, now: SystemTime) -> Option<Duration> {
-    // The server's own clock, since ours may disagree with it.
-    let now =
-        header(&answer.headers, "date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or(now);
-    let values = |name| answer.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    let longest = |name| values(name).filter_map(|value| wait_until(value.trim(), now)).max();
+    let headers = &answer.headers;
     let in_milliseconds =
-        || values("retry-after-ms").filter_map(|value| Some(seconds(value.trim())? / 1000)).max();
+        || values(headers, "retry-after-ms").filter_map(|value| Some(seconds(value)? / 1000)).max();
     // These come with every answer, and say when to come back only if the quota is what refused us.
     let quota = || {
-        let named =
-            || ["ratelimit-reset", "x-ratelimit-reset", "x-rate-limit-reset"].into_iter().find_map(longest);
-        (answer.status == StatusCode::TOO_MANY_REQUESTS)
-            .then(|| quota_reset(values("ratelimit")).or_else(named))?
+        // Every quota that is used up must reset. If none says that it is, the soonest is the best guess.
+        let (used_up, others): (Vec<_>, Vec<_>) = quotas(headers).partition(|(left, _)| *left == Some(0));
+        let reset = |(_, reset)| reset;
+        (used_up.into_iter().map(reset).max().or(others.into_iter().map(reset).min()))
+            .or_else(|| QUOTA_HEADERS.iter().find_map(|(_, reset)| longest(headers, reset, now)))
     };
-    longest("retry-after").or_else(in_milliseconds).or_else(quota)
+    longest(headers, "retry-after", now)
+        .or_else(in_milliseconds)
+        .or_else(|| (answer.status == StatusCode::TOO_MANY_REQUESTS).then(quota)?)
+}
+
+/// How many requests are left of the tightest quota, and how long it is until that resets.
+pub(crate) fn quota_left(headers: &HeaderMap, now: SystemTime) -> Option<(u64, Duration)> {
+    // Most answers state no quota, and one pass over their names costs less than a look-up.
+    headers.keys().find(|name| name.as_str() == "ratelimit" || name.as_str().ends_with("limit-remaining"))?;
+    let named = QUOTA_HEADERS.iter().filter_map(|(left, reset)| {
+        Some((
+            values(headers, left).filter_map(|left| left.parse().ok()).min()?,
+            longest(headers, reset, now)?,
+        ))
+    });
+    let listed = quotas(headers).filter_map(|(left, reset)| Some((left?, reset)));
+    listed.chain(named).min_by_key(|&(left, reset)| (left, Reverse(reset)))
+}
+
+fn values<'a>(headers: &'a HeaderMap, name: &'static str) -> impl Iterator<Item = &'a str> {
+    headers.get_all(name).into_iter().filter_map(|value| Some(value.to_str().ok()?.trim()))
+}
+
+fn longest(headers: &HeaderMap, name: &'static str, now: SystemTime) -> Option<Duration> {
+    // The server's own clock, since ours may disagree with it.
+    let now = || header(headers, "date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or(now);
+    values(headers, name).filter_map(|value| wait_until(value, now())).max()
 }
 
 /// Reads seconds from now, a Unix time in seconds or milliseconds, or a date.
@@ -46,18 +77,17 @@ fn wait_until(text: &str, now: SystemTime) -> Option<Duration> {
 }
 
 /// Reads `"name";r=0;t=30` for each quota, or the older `remaining=0, reset=30`.
-fn quota_reset<'a>(values: impl Iterator<Item = &'a str>) -> Option<Duration> {
-    let quotas = values.flat_map(|value| value.split(if value.contains(';') { ',' } else { '\n' }));
-    let resets = quotas.filter_map(|quota| {
+fn quotas(headers: &HeaderMap) -> impl Iterator<Item = (Option<u64>, Duration)> {
+    let quotas = values(headers, "ratelimit")
+        .flat_map(|value| value.split(if value.contains(';') { ',' } else { '\n' }));
+    quotas.filter_map(|quota| {
         let parameter = |names: [&str; 2]| {
             let mut parameters = quota.split([';', ',']).filter_map(|parameter| parameter.split_once('='));
-            seconds(parameters.find(|(name, _)| names.contains(&name.trim()))?.1.trim())
+            Some(parameters.find(|(name, _)| names.contains(&name.trim()))?.1.trim())
         };
-        Some((parameter(["r", "remaining"]) == Some(Duration::ZERO), parameter(["t", "reset"])?))
-    });
-    // Every quota that is used up must reset. If none says that it is, the soonest is the best guess.
-    let (used_up, others): (Vec<_>, Vec<_>) = resets.partition(|(used_up, _)| *used_up);
-    used_up.into_iter().max().or(others.into_iter().min()).map(|(_, reset)| reset)
+        let left = parameter(["r", "remaining"]).and_then(|left| left.parse().ok());
+        Some((left, seconds(parameter(["t", "reset"])?)?))
+    })
 }
 
 fn seconds(text: &str) -> Option<Duration> {

@@ -14,6 +14,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use crate::pace::queue::Position;
+use crate::pace::setting::Pacing;
 use crate::pace::{Pacer, Permit, Signal};
 use crate::sync::lock;
 
@@ -24,10 +25,9 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// could run and the deadline cut off the answer.
 const RESERVE: u32 = 2;
 
-#[derive(Default)]
-pub(crate) struct Gate(Mutex<State>);
+/// Holds nothing if pacing is off.
+pub(crate) struct Gate(Option<Mutex<State>>);
 
-#[derive(Default)]
 struct State {
     pacer: Pacer,
     wakers: BTreeMap<Position, Waker>,
@@ -58,32 +58,29 @@ pub(crate) struct Caller {
 }
 
 /// Leave to make one attempt. Dropping it without a report cancels the attempt.
-pub(crate) struct Pass<'a> {
-    gate: &'a Gate,
-    permit: Option<Permit>,
-}
+pub(crate) struct Pass<'a>(Option<(&'a Mutex<State>, Permit)>);
 
 /// A position in line, given up on drop.
 struct Waiting<'a> {
-    gate: &'a Gate,
+    state: &'a Mutex<State>,
     position: Position,
 }
 
 impl Gate {
+    pub fn new(pacing: Pacing) -> Self {
+        Self(Pacer::new(pacing).map(|pacer| Mutex::new(State { pacer, wakers: BTreeMap::new() })))
+    }
+
     /// Waits until the caller may make an attempt. `None` if too little time would be left for one.
     pub async fn enter(&self, caller: Caller, deadline: Instant) -> Option<Pass<'_>> {
         let Caller { route, started, now, attempts } = caller;
-        let arrival = lock(&self.0).pacer.arrive(route, started.into_std(), attempts, now.into_std());
+        let Some(state) = &self.0 else { return Some(Pass(None)) };
+        let arrival = lock(state).pacer.arrive(route, started.into_std(), attempts, now.into_std());
         let permit = match arrival {
             Ok(permit) => permit,
-            Err(position) => Waiting { gate: self, position }.until(started, deadline).await?,
+            Err(position) => Waiting { state, position }.until(started, deadline).await?,
         };
-        Some(Pass { gate: self, permit: Some(permit) })
-    }
-
-    /// How many more calls are worth starting now. `None` is any number.
-    pub fn room(&self) -> Option<usize> {
-        lock(&self.0).pacer.room(Instant::now().into_std())
+        Some(Pass(Some((state, permit))))
     }
 }
 
@@ -93,7 +90,7 @@ impl Waiting<'_> {
         let (span, mut waited) = (deadline - started, false);
         poll_fn(|context| {
             let now = Instant::now();
-            let mut state = lock(&self.gate.0);
+            let mut state = lock(self.state);
             // The floor covers answers far slower than usual, and the ceiling lets a call with little time wait.
             let last =
                 deadline - (state.pacer.slow_answer(self.position) * RESERVE).clamp(span / 10, span / 2);
@@ -118,31 +115,30 @@ impl Waiting<'_> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.gate.0);
+        let mut state = lock(self.state);
         state.wakers.remove(&self.position);
         state.change(|pacer| pacer.leave(self.position, Instant::now().into_std()));
     }
 }
 
 impl Pass<'_> {
-    /// Whether other calls are being served from a scarce quota while this one tries.
-    pub fn has_rivals(&self) -> bool {
-        self.permit.as_ref().is_some_and(|permit| lock(&self.gate.0).pacer.has_rivals(permit))
+    /// Whether calls to this endpoint are being lined up.
+    pub fn is_paced(&self) -> bool {
+        self.0.as_ref().is_some_and(|(state, permit)| lock(state).pacer.is_paced(permit))
     }
 
-    pub fn report(mut self, signal: Signal, now: Instant) {
-        self.finish(Some(signal), || now);
-    }
-
-    fn finish(&mut self, signal: Option<Signal>, now: impl FnOnce() -> Instant) {
-        if let Some(permit) = self.permit.take() {
-            lock(&self.gate.0).change(|pacer| pacer.finish(permit, signal, now().into_std()));
+    /// The answer may have said how many requests are `left` of a quota, and for how long.
+    pub fn report(mut self, signal: Signal, left: Option<(u64, Duration)>, now: Instant) {
+        if let Some((state, permit)) = self.0.take() {
+            lock(state).change(|pacer| pacer.finish(&permit, Some(signal), left, now.into_std()));
         }
     }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.finish(None, Instant::now);
+        if let Some((state, permit)) = &self.0 {
+            lock(state).change(|pacer| pacer.finish(permit, None, None, Instant::now().into_std()));
+        }
     }
 }

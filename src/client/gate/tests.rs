@@ -8,7 +8,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::{Caller, Gate, Pass};
-use crate::pace::Signal::{self, Erred, Failed, Served, Throttled};
+use crate::pace::Signal::{self, Failed, Served, Throttled};
+use crate::pace::setting::Pacing;
 
 const ROUTE: u64 = 0;
 const OTHER_ROUTE: u64 = 1;
@@ -23,19 +24,23 @@ fn enter(gate: &Gate, route: u64, started: Instant, attempts: u32) -> impl Futur
 async fn at_once(gate: &Gate, route: u64, started: Instant, attempts: u32, signal: Signal) {
     let pass = enter(gate, route, started, attempts).now_or_never().flatten().expect("the call had to wait");
     sleep(ROUND_TRIP).await;
-    pass.report(signal, Instant::now());
+    pass.report(signal, None, Instant::now());
+}
+
+fn is_paced(gate: &Gate) -> bool {
+    enter(gate, ROUTE, Instant::now(), 0).now_or_never().flatten().is_none_or(|pass| pass.is_paced())
 }
 
 /// A gate that has just seen twenty calls fail.
 async fn held() -> Arc<Gate> {
-    let gate = Arc::new(Gate::default());
+    let gate = Arc::new(Gate::new(Pacing::Adaptive));
     let mut passes = Vec::new();
     for _ in 0..20 {
         passes.extend(enter(&gate, ROUTE, Instant::now(), 0).await);
     }
     sleep(ROUND_TRIP).await;
-    passes.into_iter().for_each(|pass| pass.report(Failed, Instant::now()));
-    assert!(gate.room().is_some());
+    passes.into_iter().for_each(|pass| pass.report(Failed, None, Instant::now()));
+    assert!(is_paced(&gate));
     gate
 }
 
@@ -47,7 +52,7 @@ async fn call(gate: Arc<Gate>, back: Instant) -> (u32, Instant) {
         let sent = Instant::now();
         attempts += 1;
         sleep(ROUND_TRIP).await;
-        pass.report(if sent < back { Failed } else { Served }, Instant::now());
+        pass.report(if sent < back { Failed } else { Served }, None, Instant::now());
         if sent >= back {
             return (attempts, sent);
         }
@@ -56,16 +61,15 @@ async fn call(gate: Arc<Gate>, back: Instant) -> (u32, Instant) {
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_call_never_waits() {
-    let (gate, started) = (Gate::default(), Instant::now());
+    let (gate, started) = (Gate::new(Pacing::Adaptive), Instant::now());
     for attempts in 0..50 {
         at_once(&gate, ROUTE, started, attempts, Failed).await;
     }
-    assert_eq!(gate.room(), None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn calls_that_are_each_throttled_once_never_wait() {
-    let gate = Gate::default();
+    let gate = Gate::new(Pacing::Adaptive);
     for _ in 0..50 {
         let started = Instant::now();
         at_once(&gate, ROUTE, started, 0, Throttled).await;
@@ -76,7 +80,7 @@ async fn calls_that_are_each_throttled_once_never_wait() {
 #[tokio::test(start_paused = true)]
 async fn probes_take_turns_and_the_rest_follow_without_a_stampede() {
     let (gate, back) = (held().await, Instant::now() + Duration::from_secs(10));
-    let calls: JoinSet<_> = (0..100).map(|_| call(gate.clone(), back)).collect();
+    let calls: JoinSet<_> = (0..200).map(|_| call(gate.clone(), back)).collect();
     let calls = calls.join_all().await;
     assert!(calls.iter().all(|(attempts, _)| *attempts <= 2));
     let sent = || calls.iter().map(|(_, sent)| *sent);
@@ -106,32 +110,22 @@ async fn a_wait_ends_while_an_answer_would_still_be_in_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pool_full_of_500s_is_held_only_once_later_calls_fail_too() {
-    let (gate, started) = (Gate::default(), Instant::now());
-    for attempts in (0..6).flat_map(|attempts| [attempts; 16]) {
-        at_once(&gate, ROUTE, started, attempts, Erred).await;
+async fn a_hold_lasts_longer_the_more_calls_it_has_but_not_for_ever() {
+    for (calls, seconds) in [(50, 3), (200, 12), (2000, 30)] {
+        let (gate, started) = (held().await, Instant::now());
+        let waits = (0..calls).map(|_| enter(&gate, ROUTE, started, 1));
+        futures_util::future::join_all(waits).await;
+        assert!((seconds / 2..=seconds).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
     }
-    for _ in 0..8 {
-        at_once(&gate, ROUTE, Instant::now(), 0, Erred).await;
-    }
-    for _ in 0..7 {
-        at_once(&gate, ROUTE, started, 1, Erred).await;
-    }
-    assert!(gate.room().is_some());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_call_gives_up_its_place() {
     let (gate, now) = (held().await, Instant::now());
-    let room = gate.room();
     let [first, second] = [(); 2].map(|()| tokio::spawn(call(gate.clone(), now)));
     sleep(ROUND_TRIP).await;
     first.abort();
     assert!(second.await.unwrap().1 < now + 5 * ROUND_TRIP);
-
-    let gate = held().await;
-    assert!(enter(&gate, ROUTE, now, 0).now_or_never().is_none());
-    assert_eq!(gate.room(), room);
 }
 
 #[tokio::test(start_paused = true)]
@@ -146,7 +140,6 @@ async fn a_call_that_is_not_polled_blocks_nobody() {
 async fn a_held_route_leaves_the_others_alone() {
     let gate = held().await;
     at_once(&gate, OTHER_ROUTE, Instant::now(), 0, Served).await;
-    assert_eq!(gate.room(), None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,11 +148,11 @@ async fn trouble_is_forgotten_after_calm_or_silence() {
     while back.elapsed() < Duration::from_secs(4) {
         call(gate.clone(), back).await;
     }
-    assert_eq!(gate.room(), None);
+    assert!(!is_paced(&gate));
 
     let gate = held().await;
     sleep(Duration::from_secs(21)).await;
-    assert_eq!(gate.room(), None);
+    assert!(!is_paced(&gate));
     let started = Instant::now();
     for attempts in 0..6 {
         at_once(&gate, ROUTE, started, attempts, Failed).await;

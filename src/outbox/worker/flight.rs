@@ -10,7 +10,6 @@ use tracing::Instrument;
 
 use crate::advice::Effect;
 use crate::client::credential::Secret;
-use crate::client::engine::finish_turn;
 use crate::client::gate::Caller;
 use crate::client::observe::Step;
 use crate::error::Failure;
@@ -140,7 +139,7 @@ impl Flight {
         let (span, sent) = (sending.span(), Instant::now());
         let limit = sent + client.policy().attempt_timeout;
         let mut result = sending.attempt(&secret, limit, client.now()).instrument(span.clone()).await;
-        finish_turn(pass, Some(&result), Instant::now());
+        sending.finish_turn(pass, &result, client.now(), Instant::now());
         if let (Verdict::Done(success), Some(answer)) = (result.verdict, result.answer.clone())
             && let Err(error) =
                 (Receipt { success, operation: operation.clone(), attempts: 0, answer }).check_json()

@@ -203,7 +203,7 @@ impl<DB: Store> Shift<DB> {
             Some(probe_at) => usize::from(Instant::now() >= probe_at),
             None => self.worker.concurrency + self.tempo.per_moment(),
         };
-        most.saturating_sub(self.leases.len()).min(client.gate().room().unwrap_or(usize::MAX))
+        most.saturating_sub(self.leases.len())
     }
 
     fn wake_at(&self) -> Instant {

@@ -112,10 +112,25 @@ impl Provider {
         (Answer::Throttled(retry_after), refusal)
     }
 
+    /// How many more requests would be accepted at `now`, and the whole seconds until the quota resets.
+    pub fn left(&self, now: f64) -> Option<(usize, u64)> {
+        let (left, reset) = match self.limit(now) {
+            Limit::Bucket(rate, burst) => ((burst - (self.full_at - now) * rate) as usize, self.full_at),
+            Limit::Fixed(most, _) | Limit::Sliding(most, _) => {
+                (most.saturating_sub(self.counted.len()), *self.counted.front()?)
+            }
+            Limit::None | Limit::Concurrent(_) => return None,
+        };
+        Some((left, (reset - now).ceil() as u64))
+    }
+
+    fn limit(&self, now: f64) -> Limit {
+        self.conditions.change.filter(|(at, _)| now >= *at).map_or(self.conditions.limit, |(_, limit)| limit)
+    }
+
     /// Counts a request against the limit, or says how long until it could be.
     fn wait(&mut self, now: f64, busy: f64) -> Option<f64> {
-        let change = self.conditions.change.filter(|(at, _)| now >= *at);
-        let (most, until) = match change.map_or(self.conditions.limit, |(_, limit)| limit) {
+        let (most, until) = match self.limit(now) {
             Limit::None => return None,
             Limit::Bucket(rate, burst) => {
                 let wait = self.full_at - now - (burst - 1.0) / rate;

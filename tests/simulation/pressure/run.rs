@@ -1,18 +1,19 @@
 //! Sends a shape's job, through the real loop or the plain one, and counts what happened.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use onceward::http::{Request, Response};
-use onceward::{Bytes, Client, Dialect, Endpoint, Method, TransportError};
+use onceward::{Bytes, Client, Dialect, Endpoint, Method, Pacing, TransportError};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::provider::{Answer, Doomed, Provider};
-use super::shapes::{Company, Shape};
+use super::shapes::{Company, Shape, Stated};
 use crate::support::{BASE_URL, lock, paused_runtime, reply};
 
 const DOOMED_SHARE: f64 = 0.1;
@@ -46,6 +47,7 @@ pub struct Figures {
 struct Scene {
     provider: Mutex<Provider>,
     dice: Mutex<StdRng>,
+    stated: Stated,
     start: Instant,
     calls: AtomicUsize,
     served: AtomicUsize,
@@ -54,12 +56,14 @@ struct Scene {
 }
 
 impl Scene {
-    async fn request(&self, doomed: bool, ours: bool) -> Answer {
-        let (answer, takes) = lock(&self.provider).answer(doomed, self.start.elapsed().as_secs_f64());
+    async fn request(&self, doomed: bool, ours: bool) -> (Answer, Option<(usize, u64)>) {
+        let now = self.start.elapsed().as_secs_f64();
+        let (answer, takes) = lock(&self.provider).answer(doomed, now);
+        let left = lock(&self.provider).left(now);
         lock(&self.figures).wasted += f64::from(ours && answer != Answer::Served);
         self.served.fetch_add(usize::from(ours && answer == Answer::Served), Relaxed);
         sleep(if answer == Answer::Hang { ATTEMPT_TIMEOUT } else { Duration::from_secs_f64(takes) }).await;
-        answer
+        (answer, left)
     }
 
     async fn plain_call(&self, doomed: bool, ours: bool) -> bool {
@@ -68,7 +72,7 @@ impl Scene {
             if attempt > 0 {
                 sleep(wait).await;
             }
-            wait = match self.request(doomed, ours).await {
+            wait = match self.request(doomed, ours).await.0 {
                 Answer::Served => return true,
                 Answer::Throttled(Some(seconds)) => Duration::from_secs(seconds),
                 _ => Duration::from_millis(500 << attempt).mul_f64(lock(&self.dice).random()),
@@ -78,28 +82,34 @@ impl Scene {
     }
 
     async fn serve(self: Arc<Self>, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
-        match self.request(request.body() == DOOMED_BODY, true).await {
-            Answer::Served => Ok(reply(201, &[], "{}")),
-            Answer::Throttled(None) => Ok(reply(429, &[], "")),
-            Answer::Throttled(Some(wait)) => Ok(reply(429, &[("retry-after", &wait.to_string())], "")),
-            Answer::Unavailable => Ok(reply(503, &[], "")),
-            Answer::InternalError => Ok(reply(500, &[], "")),
-            Answer::Dropped => Err(TransportError::dropped("simulated")),
-            Answer::Hang => Err(TransportError::timed_out("simulated")),
+        let (answer, left) = self.request(request.body() == DOOMED_BODY, true).await;
+        let mut response = match answer {
+            Answer::Served => reply(201, &[], "{}"),
+            Answer::Throttled(None) => reply(429, &[], ""),
+            Answer::Throttled(Some(wait)) => reply(429, &[("retry-after", &wait.to_string())], ""),
+            Answer::Unavailable => reply(503, &[], ""),
+            Answer::InternalError => reply(500, &[], ""),
+            Answer::Dropped => return Err(TransportError::dropped("simulated")),
+            Answer::Hang => return Err(TransportError::timed_out("simulated")),
+        };
+        if let (Stated::InHeaders, Some((left, reset))) = (self.stated, left) {
+            let quota = format!(r#""default";r={left};t={reset}"#);
+            response.headers_mut().insert("ratelimit", quota.parse().unwrap());
         }
+        Ok(response)
     }
 }
 
-/// The mean over the first few seeds.
-pub fn measure(shape: &Shape, sender: Sender, seeds: u32) -> Figures {
-    let mut mean = Figures::default();
-    for seed in 0..seeds {
+/// The mean over these seeds.
+pub fn measure(shape: &Shape, sender: Sender, seeds: Range<u32>) -> Figures {
+    let (mut mean, count) = (Figures::default(), seeds.len() as f64);
+    for seed in seeds {
         let figures = paused_runtime().block_on(run(shape, sender, seed.into()));
-        mean.lost += figures.lost / f64::from(seeds);
-        mean.ran += figures.ran / f64::from(seeds);
-        mean.wasted += figures.wasted / f64::from(seeds);
-        mean.bulk_seconds += figures.bulk_seconds / f64::from(seeds);
-        mean.seconds += figures.seconds / f64::from(seeds);
+        mean.lost += figures.lost / count;
+        mean.ran += figures.ran / count;
+        mean.wasted += figures.wasted / count;
+        mean.bulk_seconds += figures.bulk_seconds / count;
+        mean.seconds += figures.seconds / count;
     }
     mean
 }
@@ -127,6 +137,7 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
     let scene = Arc::new(Scene {
         provider: Mutex::new(Provider::new(shape.conditions.clone(), dice.random())),
         dice: Mutex::new(StdRng::seed_from_u64(dice.random())),
+        stated: shape.stated,
         start: Instant::now(),
         calls: AtomicUsize::new(0),
         served: AtomicUsize::new(0),
@@ -146,9 +157,13 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
             }
         });
     }
+    let pacing = match shape.stated {
+        Stated::ByUser(requests, per) => Pacing::Quota { requests, per: Duration::from_secs_f64(per) },
+        Stated::Nowhere | Stated::InHeaders => Pacing::Adaptive,
+    };
     let connect = |_| {
         let (builder, scene) =
-            (Client::builder(dialect.clone()).base_url(BASE_URL).secret("s"), scene.clone());
+            (Client::builder(dialect.clone()).base_url(BASE_URL).secret("s").pacing(pacing), scene.clone());
         builder.seed(dice.random()).transport(move |request| scene.clone().serve(request)).build().unwrap()
     };
     let clients: Vec<_> = (0..clients).map(connect).collect();

@@ -19,6 +19,15 @@ pub enum Company {
     Greedy(usize),
 }
 
+/// Who says what the quota is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stated {
+    Nowhere,
+    InHeaders,
+    /// This many requests in this many seconds.
+    ByUser(u32, f64),
+}
+
 /// A job that a pool of workers sends through some conditions.
 #[derive(Clone, Debug)]
 pub struct Shape {
@@ -32,6 +41,7 @@ pub struct Shape {
     pub overloaded: bool,
     pub endpoints: usize,
     pub company: Company,
+    pub stated: Stated,
     pub conditions: Conditions,
 }
 
@@ -57,6 +67,7 @@ fn job(name: &'static str, calls: usize, workers: usize) -> Shape {
         overloaded: false,
         endpoints: 1,
         company: Company::Alone,
+        stated: Stated::Nowhere,
         conditions,
     }
 }
@@ -120,6 +131,10 @@ impl Shape {
         Self { endpoints, ..self }
     }
 
+    fn stated(self, stated: Stated) -> Self {
+        Self { stated, ..self }
+    }
+
     fn with(self, company: Company) -> Self {
         Self { company, ..self }
     }
@@ -141,6 +156,7 @@ pub fn buckets() -> Vec<Shape> {
         job("bucket 5/s, 5 workers", 150, 5).limit(Bucket(5.0, 5.0)),
         job("bucket 10/s, burst of 1", 300, 30).limit(Bucket(10.0, 1.0)),
         job("bucket 20/s", 600, 100).limit(Bucket(20.0, 20.0)),
+        job("bucket 70/s, 100 ms answers", 1500, 120).limit(Bucket(70.0, 30.0)).latency(0.1),
         job("bucket 2,000/s", 10000, 500).limit(Bucket(2000.0, 1000.0)),
         job("bucket 200/s, 1 ms answers", 3000, 200).limit(USUAL).latency(0.001),
         job("bucket 200/s, 300 ms answers", 3000, 500).limit(USUAL).latency(0.3),
@@ -156,6 +172,7 @@ pub fn windows() -> Vec<Shape> {
         job("fixed 200 in 1 s, short job", 500, 100).limit(Fixed(200, 1.0)),
         job("fixed 200 in 1 s, 300 ms answers", 3000, 150).limit(Fixed(200, 1.0)).latency(0.3),
         job("fixed 100 in 1 s, all calls at once", 1500, 1500).limit(Fixed(100, 1.0)),
+        job("fixed 90 in 3 s, no Retry-After", 900, 60).limit(Fixed(90, 3.0)).retry_after(Absent),
         job("fixed 5 in 1 s", 150, 20).limit(Fixed(5, 1.0)),
         job("fixed 500 in 10 s", 3000, 100).limit(Fixed(500, 10.0)).retry_after(Exact),
         job("fixed 500 in 10 s, short job", 1000, 100).limit(Fixed(500, 10.0)).retry_after(Exact),
@@ -177,6 +194,33 @@ pub fn windows() -> Vec<Shape> {
         job("10 at once", 3000, 100).limit(Concurrent(10)),
         job("20 at once, few workers", 3000, 30).limit(Concurrent(20)),
         job("4 at once, 500 ms answers", 200, 30).limit(Concurrent(4)).latency(0.5),
+    ]
+}
+
+pub fn stated() -> Vec<Shape> {
+    let headers = |name, calls, workers, limit| {
+        job(name, calls, workers).limit(limit).retry_after(Exact).stated(Stated::InHeaders)
+    };
+    let user = |name, calls, workers, limit, requests, per| {
+        job(name, calls, workers).limit(limit).stated(Stated::ByUser(requests, per))
+    };
+    vec![
+        headers("headers: fixed 200 in 1 s", 3000, 100, Fixed(200, 1.0)),
+        headers("headers: fixed 200 in 1 s, 500 workers", 3000, 500, Fixed(200, 1.0)),
+        headers("headers: fixed 200 in 1 s, 300 ms answers", 3000, 150, Fixed(200, 1.0)).latency(0.3),
+        headers("headers: fixed 200 over 5 endpoints", 3000, 100, Fixed(200, 1.0)).endpoints(5),
+        headers("headers: fixed 5 in 1 s", 150, 5, Fixed(5, 1.0)),
+        headers("headers: fixed 600 in 60 s", 2000, 100, Fixed(600, 60.0)),
+        headers("headers: sliding 500 in 10 s", 3000, 100, Sliding(500, 10.0)),
+        headers("headers: bucket 200/s", 3000, 100, USUAL),
+        headers("headers: fixed 200 lifted after 5 s", 6000, 100, Fixed(200, 1.0)).then(5.0, Limit::None),
+        user("stated: bucket 200/s", 3000, 500, USUAL, 100, 0.5),
+        user("stated: bucket 2/s, 5 workers", 60, 5, Bucket(2.0, 2.0), 2, 1.0),
+        user("stated: fixed 200 in 1 s, all calls at once", 3000, 3000, Fixed(200, 1.0), 200, 1.0),
+        user("stated: fixed 200 over 5 endpoints", 3000, 500, Fixed(200, 1.0), 200, 1.0).endpoints(5),
+        user("stated: sliding 200 in 1 s, 300 ms answers", 3000, 150, Sliding(200, 1.0), 200, 1.0)
+            .latency(0.3),
+        user("stated: sliding 600 in 60 s", 2000, 100, Sliding(600, 60.0), 600, 60.0),
     ]
 }
 
@@ -236,6 +280,8 @@ pub fn outages() -> Vec<Shape> {
         job("500 to all for 10 s", 3000, 200).down(10.0, InternalError),
         job("500 to all for 60 s", 3000, 200).down(60.0, InternalError),
         job("500 to all for 60 s, few workers", 500, 10).down(60.0, InternalError),
+        job("down for 5 s, 50 workers", 1000, 50).down(5.0, Unavailable),
+        job("down for 25 s, 400 workers", 6000, 400).down(25.0, Dropped),
         job("hangs for 5 s", 3000, 100).down(5.0, Hang),
         job("hangs for 25 s", 3000, 100).down(25.0, Hang),
         job("hangs for 30 s", 3000, 100).down(30.0, Hang),
@@ -259,6 +305,15 @@ pub fn doomed() -> Vec<Shape> {
         job("half the calls always 503", 160, 16).doomed(Doomed::Calls(0.5), Unavailable),
         job("16 calls in a row always 500", 166, 16).doomed(Doomed::Run(16), InternalError),
         job("16 calls in a row always 503", 166, 16).doomed(Doomed::Run(16), Unavailable),
+        job("16 calls in a row always 429", 166, 16).doomed(Doomed::Run(16), THROTTLED),
+        job("24 calls in a row always 503, 8 workers", 300, 8).doomed(Doomed::Run(24), Unavailable),
+        job("20 % of calls always 429, no Retry-After", 1000, 40).doomed(Doomed::Calls(0.2), Throttled(None)),
+        job("30 % of calls always 503, 300 ms answers", 1000, 60)
+            .doomed(Doomed::Calls(0.3), Unavailable)
+            .latency(0.3),
+        job("30 % of calls always 429, many workers", 2000, 100).doomed(Doomed::Calls(0.3), THROTTLED),
+        job("100 calls in a row always 503", 400, 50).doomed(Doomed::Run(100), Unavailable),
+        job("48 calls in a row always 429", 198, 16).doomed(Doomed::Run(48), THROTTLED),
         job("48 calls in a row always 500", 198, 16).doomed(Doomed::Run(48), InternalError),
     ]
 }

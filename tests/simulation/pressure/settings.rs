@@ -1,0 +1,101 @@
+//! When requests leave under a stated quota, and with pacing off.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use onceward::{Builder, Client, Dialect, Pacing, RetryPolicy};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::support::{BASE_URL, lock, reply};
+
+type Headers = &'static [(&'static str, &'static str)];
+
+fn builder(pacing: Pacing) -> Builder {
+    Client::builder(Dialect::new("simulated")).base_url(BASE_URL).secret("s").pacing(pacing)
+}
+
+/// Makes one call and then `calls` at once, which all get this answer. Returns the whole second in which
+/// each of those was sent.
+async fn seconds_sent(pacing: Pacing, status: u16, headers: Headers, calls: usize) -> Vec<u64> {
+    let (start, sent) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let log = sent.clone();
+    let transport = move |_| {
+        lock(&log).push(start.elapsed().as_secs());
+        async move {
+            sleep(Duration::from_millis(10)).await;
+            Ok(reply(status, headers, "{}"))
+        }
+    };
+    let client =
+        builder(pacing).retry(RetryPolicy::default().attempts(1)).transport(transport).build().unwrap();
+    assert_eq!(client.get("/a").await.is_ok(), status == 200);
+    let workers: JoinSet<_> = (0..calls).map(|_| client.get("/a").into_future()).collect();
+    workers.join_all().await;
+    lock(&sent).split_off(1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_users_quota_may_be_used_at_once_and_no_faster() {
+    let quota = Pacing::Quota { requests: 3, per: Duration::from_secs(10) };
+    assert_eq!(seconds_sent(quota, 200, &[], 7).await, [0, 0, 10, 10, 10, 20, 20]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_is_used_up_is_waited_for_in_every_form() {
+    let forms: [Headers; 6] = [
+        &[("ratelimit", r#""day";r=900;t=50, "burst";r=0;t=7"#)],
+        &[("ratelimit", "limit=10, remaining=0, reset=7")],
+        &[("ratelimit-remaining", "0"), ("ratelimit-reset", "7")],
+        &[("x-rate-limit-remaining", " 0 "), ("x-rate-limit-reset", "7.5")],
+        &[
+            ("x-ratelimit-remaining", "0"),
+            ("x-ratelimit-reset", "1800000007"),
+            ("date", "Fri, 15 Jan 2027 08:00:00 GMT"),
+        ],
+        &[
+            ("ratelimit-remaining", "0"),
+            ("ratelimit-reset", "Fri, 15 Jan 2027 08:00:07 GMT"),
+            ("date", "Fri, 15 Jan 2027 08:00:00 GMT"),
+        ],
+    ];
+    for headers in forms {
+        assert_eq!(seconds_sent(Pacing::Adaptive, 200, headers, 1).await, [7], "{headers:?}");
+        assert_eq!(seconds_sent(Pacing::Off, 200, headers, 1).await, [0], "{headers:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_has_room_or_makes_no_sense_holds_nobody() {
+    let forms: [Headers; 6] = [
+        &[("ratelimit", "default;r=18446744073709551615;t=7")],
+        &[("ratelimit", "default;r=0;t=99999999999999999999999")],
+        &[("ratelimit", "default;r=0;t=3600")],
+        &[("ratelimit", "default;r=0;t=0")],
+        &[("ratelimit-remaining", "-1"), ("ratelimit-reset", "7")],
+        &[("ratelimit-remaining", "0")],
+    ];
+    for headers in forms {
+        assert_eq!(seconds_sent(Pacing::Adaptive, 200, headers, 20).await, [0; 20], "{headers:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_pacing_off_an_outage_holds_nobody() {
+    for pacing in [Pacing::Adaptive, Pacing::Off] {
+        let client = builder(pacing).transport(|_| async { Ok(reply(503, &[], "")) }).build().unwrap();
+        let once = RetryPolicy::default().attempts(1);
+        let start = Instant::now();
+        let calls: JoinSet<_> = (0..100).map(|_| client.get("/a").retry(once).into_future()).collect();
+        calls.join_all().await;
+        assert_eq!(start.elapsed().is_zero(), pacing == Pacing::Off);
+    }
+}
+
+#[test]
+fn a_quota_that_nothing_could_meet_is_refused() {
+    for (requests, per) in [(0, Duration::from_secs(1)), (1, Duration::ZERO), (1, Duration::MAX)] {
+        let error = builder(Pacing::Quota { requests, per }).build().unwrap_err();
+        assert!(error.to_string().contains("a quota needs"));
+    }
+}
