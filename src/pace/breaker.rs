@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{LONGEST_GAP, Permit};
 
-/// An endpoint is in trouble when refusals lead successes by this many. A lone call never gets that far.
+/// An endpoint is in trouble when refusals lead successes by this many.
 const TROUBLE: u32 = 8;
 /// In trouble, this many refusals in a row start a hold.
 const RUN: u32 = 6;
@@ -87,7 +87,8 @@ impl Breaker {
         run.throttled |= throttled;
         self.retries_fail &= throttled;
         // Refusals come back sooner than successes, so they must also outnumber the answers still to come.
-        let in_trouble = paced || self.lead >= in_flight.max(TROUBLE);
+        // And one call's refusals are not trouble, however many attempts it is allowed.
+        let in_trouble = paced || (self.lead >= in_flight.max(TROUBLE) && self.lead - 1 > permit.attempts);
         if in_trouble && run.refusals >= RUN {
             run.held_since.get_or_insert(now);
         }
