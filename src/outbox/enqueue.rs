@@ -265,7 +265,7 @@ impl<DB: Store> Queue<DB> {
             Cell::Text(operation.request().account.member.as_deref()),
             operation.method().as_str().into(),
             operation.path().into(),
-            Cell::Text(operation.key().map(crate::IdempotencyKey::as_str)),
+            Cell::Text(operation.key().map(crate::key::IdempotencyKey::as_str)),
             operation.body().into(),
             operation.frozen_at().duration_since(UNIX_EPOCH).unwrap_or_default().into(),
             operation.request().scope_in(&operation.history().get()).0.cast_signed().into(),

@@ -195,7 +195,7 @@ impl Entry {
     }
 
     /// Why it is rejected, why it needs review, or why its last attempt failed.
-    pub fn error(&self) -> Option<crate::Error> {
+    pub fn error(&self) -> Option<crate::error::Error> {
         let verdict = self.verdict?;
         let stop = match verdict {
             Verdict::Done(_) => return None,

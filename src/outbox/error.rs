@@ -21,16 +21,16 @@ pub enum Error {
     },
     /// The write was refused, and did not run.
     #[error("the entry was rejected: {0}")]
-    Rejected(crate::Error),
+    Rejected(crate::error::Error),
     /// The write may have run, and will not be resent until the review is resolved.
     #[error("the entry needs review: {0}")]
-    NeedsReview(crate::Error),
+    NeedsReview(crate::error::Error),
     /// The entry was cancelled. Its state says whether it may have run first.
     #[error("entry {0} was cancelled")]
     Cancelled(EntryId),
     /// The write is done, but its answer is not of the type asked for.
     #[error("the entry is done, but {0}")]
-    Unreadable(crate::Error),
+    Unreadable(crate::error::Error),
     /// Delivery is paused, because the provider refuses the secret. Every entry is kept.
     #[error("delivery is paused, as the provider refuses the secret; replace it, and delivery goes on")]
     Paused,

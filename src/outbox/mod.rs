@@ -110,7 +110,7 @@ impl<DB: Store> Outbox<DB> {
     /// # Errors
     ///
     /// If the name is empty, over 255 bytes, the secret, or has control characters or a space at an end.
-    pub fn queue(&self, account: &str, client: &Client) -> Result<Queue<DB>, crate::Invalid> {
+    pub fn queue(&self, account: &str, client: &Client) -> Result<Queue<DB>, crate::invalid::Invalid> {
         Queue::new(self.clone(), account, client)
     }
 }
