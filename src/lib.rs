@@ -85,6 +85,8 @@ mod pace;
 mod retry;
 
 pub mod fomopay;
+#[cfg(any(feature = "reqwest-middleware", feature = "tower"))]
+pub mod middleware;
 pub mod omnimessage;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub mod outbox;
@@ -103,7 +105,7 @@ pub use crate::advice::{Effect, NextStep};
 pub use crate::client::Client;
 pub use crate::client::builder::Builder;
 pub use crate::client::call::Call;
-pub use crate::client::credential::Credential;
+pub use crate::client::credential::*;
 pub use crate::client::observe::{Event, Step};
 pub use crate::client::transport::custom::{Transport, TransportError};
 pub use crate::dialect::endpoint::Endpoint;
@@ -136,5 +138,5 @@ mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
 
-    pages!(backfill comparison dialects errors keys outbox pacing performance production providers retries testing);
+    pages!(backfill comparison dialects errors keys middleware outbox pacing performance production providers retries testing);
 }

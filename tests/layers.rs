@@ -14,7 +14,9 @@ fn may_use(module: &str) -> Option<Vec<&'static str>> {
         "dialect" | "pace" | "sandbox" => vec![],
         "retry" => vec!["dialect"],
         "testing" => [&client[..], &PROVIDERS, &["sandbox"]].concat(),
-        _ if PROVIDERS.contains(&module) || ["client", "outbox"].contains(&module) => client.into(),
+        _ if PROVIDERS.contains(&module) || ["client", "middleware", "outbox"].contains(&module) => {
+            client.into()
+        }
         _ => return None,
     })
 }

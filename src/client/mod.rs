@@ -10,6 +10,7 @@ mod draft;
 pub(crate) mod engine;
 pub(crate) mod gate;
 pub(crate) mod observe;
+pub(crate) mod trace;
 pub(crate) mod transport;
 pub(crate) mod typed;
 

@@ -99,3 +99,43 @@ async fn statuses_ports_and_counts_are_traced_as_signed_integers() {
     let status = "http.response.status_code";
     assert_eq!(*integers.0.lock().unwrap(), ["server.port", "http.request.resend_count", status, status]);
 }
+
+#[cfg(feature = "opentelemetry")]
+#[tokio::test]
+async fn each_attempt_carries_the_trace_context_and_no_operation_stores_it() {
+    use opentelemetry::trace::{
+        SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TracerProvider as _,
+    };
+    use tracing::Instrument;
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+    use tracing_subscriber::prelude::*;
+
+    if !in_process_with(&[]) {
+        return;
+    }
+    let rig = Rig::new([Fault::none(), Fault::lose_answer()]);
+    rig.write().await.unwrap();
+
+    let provider = opentelemetry_sdk::trace::SdkTracerProvider::builder().build();
+    tracing_subscriber::registry()
+        .with(tracing_opentelemetry::layer().with_tracer(provider.tracer("test")))
+        .init();
+    let state = "shop=4".parse().unwrap();
+    let remote = SpanContext::new(TraceId::from(0xabc), SpanId::from(7), TraceFlags::SAMPLED, true, state);
+    let span = tracing::info_span!("checkout");
+    span.set_parent(opentelemetry::Context::new().with_remote_span_context(remote)).unwrap();
+    let outcome = rig.write().into_future().instrument(span.clone()).await.unwrap();
+    rig.write().header("traceparent", "mine").into_future().instrument(span.clone()).await.unwrap();
+
+    let requests = rig.sandbox.requests();
+    let [untraced, first, second, own] = &requests[..] else { panic!("{requests:?}") };
+    assert_eq!((untraced.header("traceparent"), own.header("traceparent")), (None, Some("mine")));
+    for attempt in [first, second] {
+        let parts: Vec<_> = attempt.header("traceparent").unwrap().split('-').collect();
+        assert_eq!([parts[0], parts[1], parts[3]], ["00", &format!("{:032x}", 0xabc), "01"]);
+        // The parent is the call's own span.
+        assert_ne!(parts[2], span.context().span().span_context().span_id().to_string());
+        assert_eq!((parts[2].len(), attempt.header("tracestate")), (16, Some("shop=4")));
+    }
+    assert_eq!(outcome.operation().headers().count(), 0);
+}

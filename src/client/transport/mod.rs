@@ -16,6 +16,7 @@ use url::Url;
 use self::custom::{BoxTransport, TransportError};
 use self::network::{Customise, Network};
 use super::credential::Secret;
+use super::trace;
 use crate::dialect::when::Reply;
 use crate::dialect::{Dialect, KeyPlace};
 use crate::invalid::Invalid;
@@ -159,6 +160,7 @@ impl Connection {
             // Some gateways refuse a write that does not state its length.
             headers.insert(CONTENT_LENGTH, const { HeaderValue::from_static("0") });
         }
+        trace::inject(&mut headers);
         self.before_attempt.iter().for_each(|add| add(operation, &mut headers));
 
         // Last, so that nothing can replace them.

@@ -1,0 +1,1 @@
+//! Layers for an HTTP client that you already have.
