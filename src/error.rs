@@ -17,7 +17,7 @@ use crate::problem::Problem;
 pub enum Error {
     /// The call cannot be made as it is, and sent nothing.
     Invalid(Invalid),
-    /// The provider refused the request, or answered with a redirect.
+    /// The provider refused the request, redirected it, or failed in a way that is not retried.
     Rejected(Problem),
     /// The key already belongs to a different request.
     KeyReused(Problem),
@@ -140,6 +140,9 @@ impl Error {
     fn words(&self) -> (&'static str, &'static str) {
         match self {
             Self::Invalid(_) => ("invalid", "is invalid"),
+            Self::Rejected(problem) if problem.status().is_some_and(|status| status.is_server_error()) => {
+                ("rejected", "failed at the provider")
+            }
             Self::Rejected(_) => ("rejected", "was refused"),
             Self::KeyReused(_) => ("key_reused", "has a key that belongs to a different request"),
             Self::ConfirmationRequired(_) => ("confirmation_required", "needs a confirmation"),

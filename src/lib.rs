@@ -47,6 +47,7 @@
 //! | To | See |
 //! |---|---|
 //! | call a provider | [`unplug`], [`omnimessage`], [`fomopay`] |
+//! | call Stripe | [`Dialect::stripe`] |
 //! | call any other API | [`Dialect`], [`Client`] |
 //! | put a write in your own job queue | [`Operation`] |
 //! | survive crashes and days of outage | `outbox`, with the feature `sqlite` or `postgres` |
@@ -92,6 +93,7 @@ pub mod omnimessage;
 pub mod outbox;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
+mod stripe;
 #[cfg(feature = "sandbox")]
 pub mod testing;
 pub mod unplug;

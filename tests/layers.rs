@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PROVIDERS: [&str; 3] = ["fomopay", "omnimessage", "unplug"];
+const PROVIDERS: [&str; 4] = ["fomopay", "omnimessage", "stripe", "unplug"];
 
 /// What a module may use beside the vocabulary. `None` for the vocabulary itself, which is every other module.
 fn may_use(module: &str) -> Option<Vec<&'static str>> {

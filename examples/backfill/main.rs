@@ -56,6 +56,7 @@ enum Provider {
     Unplug,
     Omnimessage,
     Fomopay,
+    Stripe,
     Generic,
 }
 
@@ -86,6 +87,7 @@ fn client(options: &Options) -> Result<Client, Failure> {
         Provider::Unplug => unplug::dialect(),
         Provider::Omnimessage => omnimessage::dialect(),
         Provider::Fomopay => fomopay::dialect(),
+        Provider::Stripe => Dialect::stripe(),
         Provider::Generic => Dialect::generic("generic"),
     };
     let mut policy = RetryPolicy::default();

@@ -14,10 +14,8 @@ use crate::json;
 use crate::key::IdempotencyKey;
 use crate::operation::headers::Headers;
 use crate::operation::path::{Path, split_query};
-use crate::operation::{self, Operation, Request, body};
+use crate::operation::{self, LONGEST_BODY, Operation, Request, body, form};
 use crate::text::excerpt;
-
-const LONGEST_BODY: usize = 64 << 20;
 
 /// A request that may still be given a key and headers.
 pub(crate) struct Draft {
@@ -69,7 +67,7 @@ impl Draft {
             (key, _) => key,
         };
         key.as_ref().map_or(Ok(()), |key| dialect.check_key(endpoint, key))?;
-        let body = match (&dialect.key_place, &key, in_body) {
+        let mut body = match (&dialect.key_place, &key, in_body) {
             (KeyPlace::Field(field), Some(key), None) => {
                 body::with_field(if self.body.is_empty() { b"{}" } else { &self.body }, field, key)?
             }
@@ -80,6 +78,13 @@ impl Draft {
             (self.headers.get("content-type"), connection.headers.get("content-type"))
         {
             self.headers.set("content-type", media_type).map_err(Invalid::Header)?;
+        }
+        let stated_type = self.headers.get("content-type");
+        if dialect.form_bodies && !body.is_empty() && stated_type.is_none_or(form::is_media_type) {
+            body = form::encode(body)?;
+            if stated_type.is_none() {
+                self.headers.set("content-type", form::MEDIA_TYPE).map_err(Invalid::Header)?;
+            }
         }
 
         let (secret, frozen_at) = (client.keyring().current(), client.now());
@@ -113,8 +118,9 @@ fn route<'a>(
         let (first, rest) = path.split_at(path[1..].find('/').map_or(path.len(), |slash| slash + 1));
         let is_version =
             first.strip_prefix("/v").or(first.strip_prefix("/V")).is_some_and(|n| n.parse::<u32>().is_ok());
-        let is_prefix = is_version || base_path.trim_end_matches('/').ends_with(first);
-        if is_prefix && !rest.is_empty() && dialect.route(method, rest).0.template().is_some() {
+        let ends_base = base_path.trim_end_matches('/').ends_with(first);
+        let is_listed = || !rest.is_empty() && dialect.route(method, rest).0.template().is_some();
+        if (is_version && ends_base) || ((is_version || ends_base) && is_listed()) {
             return Err(Invalid::Path(format!(
                 "{first} belongs at the end of the base URL, and not in the path"
             )));

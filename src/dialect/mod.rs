@@ -18,8 +18,8 @@ use self::when::When;
 
 /// One API's idempotency rules. Give it to [`Client::builder`](crate::Client::builder).
 ///
-/// Start from [`generic`](Self::generic) if the API follows the common convention, or from
-/// [`new`](Self::new), which assumes nothing. Places in a body are JSON Pointers, such as `/error/code`,
+/// Start from [`generic`](Self::generic) if the API follows the common convention, from [`ietf`](Self::ietf)
+/// if it follows the draft standard, or from [`new`](Self::new), which assumes nothing. Places in a body are JSON Pointers, such as `/error/code`,
 /// in which `*` stands for any item of an array. Every string may be made at run time.
 ///
 /// ```
@@ -39,6 +39,7 @@ pub struct Dialect {
     pub(crate) env: Option<(String, String)>,
     pub(crate) auth: (String, String),
     pub(crate) account_headers: Vec<String>,
+    pub(crate) form_bodies: bool,
     endpoints: Vec<Endpoint>,
     resources: Vec<String>,
 
@@ -51,6 +52,7 @@ pub struct Dialect {
     pub(crate) keys_per_endpoint: bool,
     pub(crate) refusals_free_keys: bool,
     pub(crate) looks_up_keys_first: bool,
+    stores_or_rolls_back_errors: bool,
 
     pub(crate) code_at: String,
     pub(crate) message_at: Option<String>,
@@ -95,6 +97,7 @@ impl Dialect {
             env: None,
             auth: ("authorization".into(), "Bearer ".into()),
             account_headers: Vec::new(),
+            form_bodies: false,
             endpoints: Vec::new(),
             resources: Vec::new(),
             key_place: KeyPlace::Header("idempotency-key".into()),
@@ -106,6 +109,7 @@ impl Dialect {
             keys_per_endpoint: false,
             refusals_free_keys: false,
             looks_up_keys_first: false,
+            stores_or_rolls_back_errors: false,
             code_at: "/code".into(),
             message_at: None,
             details_at: None,
@@ -124,12 +128,37 @@ impl Dialect {
 
     /// The common convention: `Idempotency-Key` on every POST, kept for 24 hours, 409 while the first
     /// request runs, 422 for a reused key, and `Idempotent-Replayed: true` on a replay.
+    ///
+    /// A 500 ends a write in doubt, unless the API [stores or rolls back errors](Self::stores_or_rolls_back_errors).
+    ///
+    /// ```
+    /// use onceward::{Client, Dialect};
+    ///
+    /// let parcels = Client::builder(Dialect::generic("parcels")).base_url("https://parcels.example/v1");
+    /// ```
     pub fn generic(name: impl AsRef<str>) -> Self {
         let convention = [(409, Meaning::InProgress), (422, Meaning::KeyReused)];
         let convention = convention.map(|(status, meaning)| Rule::shorthand(When::status(status), meaning));
         Self { convention: convention.into(), ..Self::new(name) }
             .endpoint(Endpoint::post(Endpoint::ANY_PATH).keyed())
             .replay_header("idempotent-replayed")
+    }
+
+    /// The IETF's draft for `Idempotency-Key`: a quoted key on every POST, 409 while the first request runs, and
+    /// 422 for a reused key. An error's code is the `type` of its problem details, and no replay is marked.
+    ///
+    /// The draft lets each server choose how long keys last, so give the [`retention`](Self::retention) that
+    /// yours publishes.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let dialect = onceward::Dialect::ietf("parcels").retention(Duration::from_hours(6));
+    /// ```
+    pub fn ietf(name: impl AsRef<str>) -> Self {
+        Self { replay_header: None, ..Self::generic(name) }
+            .key_in(KeyPlace::QuotedHeader("idempotency-key"))
+            .code_at("/type")
     }
 
     /// The base URL to use unless the client's builder is given one. There is none by default.
@@ -152,6 +181,14 @@ impl Dialect {
     pub fn account_header(mut self, name: impl AsRef<str>) -> Self {
         self.account_headers.push(name.as_ref().to_ascii_lowercase());
         self
+    }
+
+    /// The API takes forms, so a JSON body is sent as one, with brackets for nesting: `items[0][price]=5`.
+    ///
+    /// Fields are sorted, and those that are null, `[]` or `{}` are left out. A body that is not JSON, or whose call
+    /// states another [content type](crate::Call::content_type), is sent as it is.
+    pub fn form_bodies(self) -> Self {
+        Self { form_bodies: true, ..self }
     }
 
     /// Names a resource, such as `/campaigns/{id}`. The outbox keeps in order all writes whose paths start so.
@@ -237,6 +274,14 @@ impl Dialect {
     /// Such a refusal then shows that no earlier attempt ran, and a 4xx with no code is a gateway's.
     pub fn looks_up_keys_first(self) -> Self {
         Self { looks_up_keys_first: true, ..self }
+    }
+
+    /// When a write fails inside the API, it keeps the error under the key or undoes the write, so a 500 is retried.
+    ///
+    /// Many servers do neither, and run the write again. So by default only a gateway's 502, 503 and 504 are
+    /// retried, and any other 5xx ends a keyed write in doubt.
+    pub fn stores_or_rolls_back_errors(self) -> Self {
+        Self { stores_or_rolls_back_errors: true, ..self }
     }
 
     /// Where an error's code is. Default: `/code`.

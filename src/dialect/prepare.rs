@@ -20,9 +20,10 @@ impl Dialect {
         endpoints.push(any(Method::GET).repeatable());
         endpoints.extend([Method::POST, Method::PUT, Method::PATCH, Method::DELETE].map(any));
 
-        let usual = self.table(&any(Method::POST));
+        let (keyless, keyed) = (self.table(&any(Method::POST)), self.table(&any(Method::POST).keyed()));
         for endpoint in &mut endpoints {
             let has_own = !endpoint.rules.is_empty() || endpoint.guard.is_some();
+            let usual = if endpoint.takes_key() { &keyed } else { &keyless };
             endpoint.table = if has_own { self.table(endpoint) } else { usual.clone() };
             endpoint.has_already_done =
                 endpoint.table.iter().any(|rule| rule.meaning == Meaning::AlreadyDone);
@@ -56,6 +57,9 @@ impl Dialect {
         let about_keys = endpoint.retention.is_some() || endpoint.longest_key.is_some() || guard.is_some();
         if !endpoint.takes_key() && (about_keys || rules.iter().any(Rule::needs_key)) {
             return Err(format!("{path} has a rule about keys but takes no key; add `.keyed()`"));
+        }
+        if self.form_bodies && (guard.is_some() || endpoint.queued_needs.is_some()) {
+            return Err(format!("{path} has a rule about a field of a JSON body, but bodies are forms"));
         }
         let guard = guard.as_ref().map(|guard| Rule::shorthand(guard.answer.clone(), Meaning::AlreadyDone));
         // The dialect's rules also come before a guard, though the endpoint's own may hide them.

@@ -76,6 +76,8 @@ impl Dialect {
         // A gateway can turn an error's status into 200.
         let envelope = self.code_at.trim_prefix('/').split_once('/').map(|(field, _)| field);
         let replay_field = self.replay_field.as_ref().map(|field| format!("/{field}"));
+        // A server that drops the key of a write that failed halfway would run it again.
+        let may_drop_key = endpoint.takes_key() && !self.stores_or_rolls_back_errors;
         let usual = [
             (envelope.map(|field| When::class(2).and_only_fields([field]).and_any_code()), InDoubt),
             (Some(When::class(2).and_header("content-type", "application/problem+json")), InDoubt),
@@ -85,7 +87,9 @@ impl Dialect {
             // A stored failure would only be replayed again.
             (replayed(When::class(5)), InDoubt),
             (hinted(When::class(5), "false"), InDoubt),
-            (Some(When::class(5)), TryAgain),
+            (hinted(When::class(5), "true"), TryAgain),
+            (Some(When { statuses: 502..=504, ..When::any() }), TryAgain),
+            (Some(When::class(5)), if may_drop_key { InDoubt } else { TryAgain }),
             (hinted(When::class(4), "true"), TryAgain),
             (Some(When::status(408)), InDoubt),
             (Some(When::status(409).and_any_code()), Refused),

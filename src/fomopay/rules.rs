@@ -43,6 +43,7 @@ pub fn dialect() -> Dialect {
         .keys_outlive_secrets()
         .refusals_free_keys()
         .looks_up_keys_first()
+        .stores_or_rolls_back_errors()
         .code_at("/error/code")
         .message_at("/error/message")
         .details_at("/error/details")

@@ -1,6 +1,7 @@
 //! Frozen requests.
 
 pub(crate) mod body;
+pub(crate) mod form;
 pub(crate) mod headers;
 pub(crate) mod path;
 mod stored;
@@ -23,6 +24,9 @@ use crate::key::IdempotencyKey;
 
 /// The type of a body that states none.
 pub(crate) const JSON: &str = "application/json";
+
+/// The most bytes that a body may have.
+pub(crate) const LONGEST_BODY: usize = 64 << 20;
 
 /// A frozen request: every attempt sends exactly this, and only for its own account. It holds no secret.
 ///

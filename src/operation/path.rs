@@ -108,7 +108,8 @@ pub(crate) fn resource_name(path: &str) -> String {
     segments.collect::<Vec<_>>().join("/")
 }
 
-fn encoded(text: &str) -> Cow<'_, str> {
+/// Text that means only itself in a path, a query or a form.
+pub(super) fn encoded(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, SPECIAL).into()
 }
 

@@ -71,6 +71,7 @@ pub fn dialect() -> Dialect {
         .env_vars("UNPLUG_KEY", "UNPLUG_API")
         .keys_per_endpoint()
         .looks_up_keys_first()
+        .stores_or_rolls_back_errors()
         .resource("/members/{id}")
         .resource(ORDER)
         .rule(When::class(2).and_only_fields(ERROR_FIELDS).and_has_field("/code"), Meaning::InDoubt)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceward::sandbox::{Fault, Provider};
-use onceward::{Client, Dialect, Effect, Endpoint, Error, GuardedOutcome, KeyPlace, Method, When};
+use onceward::{Client, Dialect, Effect, Endpoint, Error, GuardedOutcome, KeyPlace, Method, NextStep, When};
 use serde_json::json;
 
 use crate::support::{Rig, brisk, key, key_aged, write};
@@ -27,6 +27,44 @@ async fn the_generic_dialect_follows_the_common_convention() {
         let error = client.patch("/a", &json!({})).await.unwrap_err();
         assert_eq!((error.name(), error.attempts()), (name, 1));
     }
+}
+
+#[tokio::test]
+async fn only_a_gateways_5xx_is_retried_unless_the_server_stores_or_rolls_back_errors() {
+    let listed = Dialect::new("any").endpoint(Endpoint::post("/redemptions").keyed());
+    for dialect in [Dialect::generic("any"), Dialect::ietf("any"), listed] {
+        for status in [500, 501, 502, 503, 504, 505, 599] {
+            let failure = || Fault::status(status).header("retry-after", "0");
+            let rig = Rig::new([failure(), Fault::none(), failure(), Fault::none(), failure()]);
+            let trusting = client(&rig, dialect.clone().stores_or_rolls_back_errors());
+            assert_eq!(write(&trusting).await.unwrap().attempts(), 2);
+
+            let wary = client(&rig, dialect.clone());
+            _ = wary.get("/a").await;
+            assert_eq!(rig.counts().0, 4, "a read is always retried");
+            match write(&wary).key(key_aged(0.0)).await {
+                Ok(outcome) => assert_eq!((outcome.attempts(), (502..=504).contains(&status)), (2, true)),
+                Err(error) => assert_eq!(
+                    (error.attempts(), error.effect(), error.next_step(), (502..=504).contains(&status)),
+                    (1, Effect::Unknown, NextStep::Reconcile, false)
+                ),
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_ietf_dialect_quotes_its_key_and_reads_problem_details() {
+    let problem =
+        |status| Fault::raw(status, r#"{"type":"https://a.example/keys","title":"t","detail":"d"}"#);
+    let rig = Rig::new([Fault::lose_answer(), problem(409), Fault::none(), problem(422)]);
+    let client = client(&rig, Dialect::ietf("any"));
+    assert_eq!(write(&client).key(key("k")).await.unwrap().attempts(), 3);
+    let [sent] = &rig.sandbox.ledger()[..] else { panic!() };
+    assert_eq!(sent.header("idempotency-key"), Some(r#""k""#));
+
+    let Err(Error::KeyReused(problem)) = write(&client).key(key("k")).await else { panic!() };
+    assert_eq!((problem.code(), problem.message()), (Some("https://a.example/keys"), Some("d")));
 }
 
 #[tokio::test]
@@ -99,6 +137,7 @@ fn a_dialect_that_could_never_match_is_refused() {
         (Dialect::new("any").endpoint(Endpoint::post("/a/:id").keyed()), "not a path like"),
         (Dialect::new("any").endpoint(Endpoint::post("/a/*").keyed()), "not a path like"),
         (Dialect::new("any").endpoint(Endpoint::post("/a").retention(Duration::MAX)), "add `.keyed()`"),
+        (Dialect::stripe().endpoint(Endpoint::post("/a").queued_only_with("n")), "bodies are forms"),
         (Dialect::new("any").replay_header("a b"), "not a header name"),
         (Dialect::new("any").key_in(KeyPlace::Header("")), "not a header name"),
     ];

@@ -6,6 +6,7 @@ mod answers;
 #[cfg(feature = "blocking")]
 mod blocking;
 mod bodies;
+mod contracts;
 mod credentials;
 mod dialects;
 mod endpoints;
@@ -20,6 +21,7 @@ mod reading;
 mod rules;
 mod settings;
 mod soak;
+mod stripe;
 mod support;
 mod telemetry;
 #[cfg(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls"))]

@@ -97,7 +97,7 @@ pub enum Seen {
     RefusalReplayed,
     /// An answer that is neither a refusal nor a failure that may pass, such as a redirect.
     Unclear,
-    /// A reused key, a stored 5xx or an unreadable success.
+    /// A reused key, a 5xx that is final, or an unreadable success.
     DeadEnd,
 }
 
@@ -262,6 +262,12 @@ impl Provider {
                     self.attempts[index].seen =
                         if matches!(status, 302 | 409) { Seen::Unclear } else { Seen::Failed };
                     return Some(Ok(gateway(status, None)));
+                }
+                // Nothing says that this server would not run the write again.
+                (Some(Fault::FailsAfter(status)), _)
+                    if api == Api::Generic && self.protection.takes_key() =>
+                {
+                    (Seen::DeadEnd, api.error(status, "failed", &[]))
                 }
                 (Some(Fault::FailsAfter(status)), _) => (Seen::Failed, api.error(status, "failed", &[])),
                 (Some(Fault::FailsForGood), _) => (Seen::DeadEnd, api.error(500, "failed", REPLAYED)),
