@@ -1,0 +1,3 @@
+//! The command `onceward`, run as a process.
+
+mod probe;
