@@ -128,12 +128,16 @@ macro_rules! open_enum {
                     Self::Other(text) => text,
                 }
             }
+
+            pub(crate) fn spelt(text: &str) -> Self {
+                $(if text == $text { return Self::$variant; })*
+                Self::Other(text.to_owned())
+            }
         }
 
         impl From<String> for $name {
             fn from(text: String) -> Self {
-                $(if text == $text { return Self::$variant; })*
-                Self::Other(text)
+                Self::spelt(&text)
             }
         }
 
@@ -156,7 +160,7 @@ macro_rules! error_codes {
         impl Code {
             /// The code in a problem, if its answer had one.
             pub fn of(problem: &$crate::problem::Problem) -> Option<Self> {
-                problem.code().map(|code| code.to_owned().into())
+                problem.code().map(Self::spelt)
             }
         }
     };

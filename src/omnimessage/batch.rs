@@ -68,8 +68,18 @@ impl From<Value> for Batch {
 
 impl BatchItem {
     fn new(json: Value) -> Self {
-        let index = json["index"].as_u64().and_then(|index| usize::try_from(index).ok());
-        Self { index, status: json["status"].as_str().map(|status| status.to_owned().into()), json }
+        let (mut index, mut status) = (None, None);
+        // A result has few fields, so one pass over them is quicker than two look-ups.
+        if let Value::Object(fields) = &json {
+            for (name, value) in fields {
+                match name.as_str() {
+                    "index" => index = value.as_u64().and_then(|index| usize::try_from(index).ok()),
+                    "status" => status = value.as_str().map(ItemStatus::spelt),
+                    _ => {}
+                }
+            }
+        }
+        Self { index, status, json }
     }
 
     /// Whether it is positively marked as accepted.

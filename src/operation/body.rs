@@ -3,14 +3,12 @@
 //! A body rebuilt from a row must match the first one exactly, so this format never changes: no white
 //! space, object fields sorted by their escaped names, and floats as the standard library debugs them.
 
-use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::io::{self, Write};
-use std::ops::Range;
 
 use bytes::Bytes;
 use serde::Serialize;
-use serde_json::ser::Formatter;
-use smallvec::SmallVec;
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
 
 use crate::invalid::Invalid;
 use crate::json::fields;
@@ -21,11 +19,13 @@ const SLACK: usize = 512;
 
 /// The one serialisation of `value`.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid> {
-    let json = RefCell::new(Vec::with_capacity(SLACK));
-    let sorter = Sorter { json: &json, fields: SmallVec::new(), depth: 0 };
-    let mut serializer = serde_json::Serializer::with_formatter(Sink(&json), sorter);
-    value.serialize(&mut serializer).map_err(|error| Invalid::Body(error.to_string()))?;
-    let mut json = json.take();
+    let mut json = Vec::with_capacity(SLACK);
+    let sorter = Sorter { json: &mut json, fields: Vec::with_capacity(16), depth: 0 };
+    // The sorter does all the writing. This writer has no room, so anything that passed it by would be an error.
+    let writer: &mut [u8] = &mut [];
+    value
+        .serialize(&mut serde_json::Serializer::with_formatter(writer, sorter))
+        .map_err(|error| Invalid::Body(error.to_string()))?;
     // A call may wait a long time, and should hold little more than its body.
     json.shrink_to(json.len() + SLACK);
     Ok(json.into())
@@ -45,96 +45,115 @@ pub(crate) fn with_field(
     encode(&fields)
 }
 
-struct Sink<'a>(&'a RefCell<Vec<u8>>);
-
-impl Write for Sink<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
-    }
-
-    #[inline]
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut json = self.0.borrow_mut();
-        if bytes.len() > SLACK {
-            json.reserve(bytes.len() + SLACK);
-        }
-        json.write_all(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// Sorts each object in place as it closes, which spares building a tree of the whole value.
 struct Sorter<'a> {
-    json: &'a RefCell<Vec<u8>>,
+    json: &'a mut Vec<u8>,
     /// The fields of every object that is still open, outermost first.
-    fields: SmallVec<Field, 8>,
+    fields: Vec<Field>,
     depth: usize,
 }
 
+/// Where `"name":value` stands in the output.
 struct Field {
     depth: usize,
-    /// Where `"name":value` stands in the output.
-    span: Range<usize>,
+    start: usize,
     name_end: usize,
+    end: usize,
+    /// The first byte of its name, or zero if that is empty.
+    initial: u8,
 }
 
 impl Field {
     fn name<'a>(&self, json: &'a [u8]) -> &'a [u8] {
-        &json[self.span.start + 1..self.name_end - 1]
+        &json[self.start + 1..self.name_end - 1]
+    }
+
+    /// The first letter nearly always decides, and names differ too early for `memcmp` to pay.
+    #[inline(always)]
+    fn compare(&self, other: &Self, json: &[u8]) -> Ordering {
+        self.initial.cmp(&other.initial).then_with(|| self.name(json).iter().cmp(other.name(json)))
     }
 }
 
-impl Sorter<'_> {
-    fn mark(&mut self, set: impl FnOnce(&mut Field, usize)) -> io::Result<()> {
-        if let Some(field) = self.fields.last_mut() {
-            set(field, self.json.borrow().len());
+/// Defines methods of [`Formatter`] that write what serde_json would.
+macro_rules! as_usual {
+    ($($method:ident($($value:ident: $kind:ty)?),)*) => {$(
+        #[inline]
+        fn $method<W: Write + ?Sized>(&mut self, _: &mut W $(, $value: $kind)?) -> io::Result<()> {
+            CompactFormatter.$method(self.json $(, $value)?)
         }
-        Ok(())
-    }
+    )*};
 }
 
 impl Formatter for Sorter<'_> {
-    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-        self.depth += 1;
-        out.write_all(b"{")
+    as_usual! {
+        write_null(), write_bool(value: bool), write_raw_fragment(json: &str),
+        write_i8(value: i8), write_i16(value: i16), write_i32(value: i32), write_i64(value: i64),
+        write_u8(value: u8), write_u16(value: u16), write_u32(value: u32), write_u64(value: u64),
+        write_i128(value: i128), write_u128(value: u128),
+        begin_string(), write_char_escape(escape: CharEscape), end_string(),
+        begin_array(), begin_array_value(first: bool), end_array(), begin_object_value(),
     }
 
     #[inline]
-    fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        if !first {
-            out.write_all(b",")?;
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, _: &mut W, text: &str) -> io::Result<()> {
+        if text.len() > self.json.capacity() - self.json.len() {
+            self.json.reserve(text.len() + SLACK);
         }
-        let at = self.json.borrow().len();
-        self.fields.push(Field { depth: self.depth, span: at..at, name_end: at });
+        self.json.write_all(text.as_bytes())
+    }
+
+    #[inline]
+    fn begin_object<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        self.json.write_all(b"{")
+    }
+
+    #[inline(always)]
+    fn begin_object_key<W: Write + ?Sized>(&mut self, _: &mut W, first: bool) -> io::Result<()> {
+        if !first {
+            self.json.push(b',');
+        }
+        let at = self.json.len();
+        self.fields.push(Field { depth: self.depth, start: at, name_end: at, end: at, initial: 0 });
         Ok(())
     }
 
+    #[inline]
     fn end_object_key<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
-        self.mark(|field, at| field.name_end = at)
+        if let Some(field) = self.fields.last_mut() {
+            field.name_end = self.json.len();
+            field.initial = field.name(self.json).first().copied().unwrap_or(0);
+        }
+        Ok(())
     }
 
+    #[inline]
     fn end_object_value<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
-        self.mark(|field, at| field.span.end = at)
+        if let Some(field) = self.fields.last_mut() {
+            field.end = self.json.len();
+        }
+        Ok(())
     }
 
-    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+    fn end_object<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
         let outer = self.fields.iter().rposition(|field| field.depth < self.depth).map_or(0, |last| last + 1);
-        sort(&mut self.json.borrow_mut(), &mut self.fields[outer..])?;
+        let fields = &mut self.fields[outer..];
+        if !fields.is_sorted_by(|a, b| a.compare(b, self.json).is_lt()) {
+            sort(self.json, fields)?;
+        }
         self.fields.truncate(outer);
         self.depth -= 1;
-        out.write_all(b"}")
+        self.json.write_all(b"}")
     }
 
     // serde_json has changed how it spells exponents between releases.
-    fn write_f32<W: Write + ?Sized>(&mut self, out: &mut W, value: f32) -> io::Result<()> {
-        write!(out, "{value:?}")
+    fn write_f32<W: Write + ?Sized>(&mut self, _: &mut W, value: f32) -> io::Result<()> {
+        write!(self.json, "{value:?}")
     }
 
-    fn write_f64<W: Write + ?Sized>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
-        write!(out, "{value:?}")
+    fn write_f64<W: Write + ?Sized>(&mut self, _: &mut W, value: f64) -> io::Result<()> {
+        write!(self.json, "{value:?}")
     }
 
     // Any crate in a build can turn on serde_json's `arbitrary_precision`, under which a `Value` keeps a number's
@@ -151,21 +170,36 @@ impl Formatter for Sorter<'_> {
 
 /// Reorders the fields that end `json`.
 fn sort(json: &mut Vec<u8>, fields: &mut [Field]) -> io::Result<()> {
-    // Byte by byte, since names differ too early for `memcmp` to pay.
-    if fields.is_sorted_by(|a, b| a.name(json).iter().lt(b.name(json))) {
-        return Ok(());
-    }
-    let (start, end) = (fields[0].span.start, json.len());
-    fields.sort_unstable_by(|a, b| a.name(json).cmp(b.name(json)));
-    if let Some(twins) = fields.windows(2).find(|pair| pair[0].name(json) == pair[1].name(json)) {
-        let name = excerpt(&String::from_utf8_lossy(twins[0].name(json)));
+    let (start, end) = (fields[0].start, json.len());
+    fields.sort_unstable_by(|a, b| a.compare(b, json));
+    if let Some([twin, _]) = fields.array_windows().find(|[a, b]| a.compare(b, json).is_eq()) {
+        let name = excerpt(&String::from_utf8_lossy(twin.name(json)));
         return Err(io::Error::other(format!("the field `{name}` is set twice")));
     }
     for field in fields {
-        json.extend_from_within(field.span.clone());
+        json.extend_from_within(field.start..field.end);
         json.push(b',');
     }
     json.pop();
     json.drain(start..end);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::ffi::CString;
+
+    use super::*;
+
+    /// The sorter must take over every method of `Formatter` that writes.
+    #[test]
+    fn every_kind_of_value_is_written_as_serde_json_writes_it() {
+        let signed = (i8::MIN, i16::MIN, i32::MIN, i64::MIN, i128::MIN);
+        let unsigned = (u8::MAX, u16::MAX, u32::MAX, u64::MAX, u128::MAX);
+        let others = ((), true, 'é', "\"\\\n\u{1}", CString::from(c"bytes"), f64::NAN, Ok::<_, ()>([0; 0]));
+        let names = (BTreeMap::from([(false, 0), (true, 1)]), BTreeMap::from([("", 0), (" ", 1), ("a", 2)]));
+        let value = (signed, unsigned, others, names);
+        assert_eq!(encode(&value).unwrap(), serde_json::to_vec(&value).unwrap());
+    }
 }

@@ -1,15 +1,17 @@
 //! The serialised form of an operation. Every later release must read it.
 
+mod body;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, Utc};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{DeserializeSeed, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use self::body::Base64;
 use super::headers::Headers;
 use super::path::Path;
 use super::{Operation, Request, method};
@@ -64,7 +66,7 @@ struct Stored {
     method: String,
     path: String,
     key: Option<String>,
-    body_base64: String,
+    body_base64: Base64,
     frozen_at_ms: i64,
     in_use_since_ms: i64,
     scope: String,
@@ -107,7 +109,7 @@ impl From<&Operation> for Stored {
             method: request.method.to_string(),
             path: request.path.to_string(),
             key: request.key.as_ref().map(IdempotencyKey::to_string),
-            body_base64: BASE64_STANDARD.encode(&request.body),
+            body_base64: Base64(request.body.clone()),
             frozen_at_ms: millis(request.frozen_at),
             in_use_since_ms: millis(history.earliest_use(request.frozen_at)),
             scope: hex(request.scope_in(&history).0),
@@ -157,7 +159,7 @@ impl TryFrom<Stored> for Operation {
             path: Path::new(stored.path).checked()?,
             key: stored.key.map(IdempotencyKey::new).transpose()?,
             headers: Headers::from_lines(&headers).ok_or_else(|| damaged("headers"))?,
-            body: BASE64_STANDARD.decode(stored.body_base64).map_err(|_| damaged("body_base64"))?.into(),
+            body: stored.body_base64.0,
             frozen_at: moment(stored.frozen_at_ms, "frozen_at_ms")?,
             scope,
             marked: false,
