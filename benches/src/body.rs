@@ -11,7 +11,7 @@ pub const SMALL: usize = 200;
 /// The JSON around a message's text, in bytes.
 const ENVELOPE: usize = 94;
 
-/// A message as someone without a typed client would declare it.
+/// A message as someone without a typed client would declare it. Its fields happen to be sorted.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Message {
     channel: String,
@@ -24,6 +24,16 @@ pub struct Message {
 #[derive(Clone, Serialize, Deserialize)]
 struct Text {
     body: String,
+}
+
+/// The same message, with its fields in an order that onceward has to sort.
+#[derive(Serialize)]
+pub struct Unsorted {
+    channel: String,
+    to: String,
+    r#type: String,
+    text: Text,
+    reference: String,
 }
 
 impl Message {
@@ -41,6 +51,13 @@ impl Message {
     pub fn typed(&self) -> omnimessage::Message {
         omnimessage::Message::text(&self.channel, &self.to, &self.text.body).reference(&self.reference)
     }
+
+    /// In the typed form, it is a field added by name that comes out of order.
+    fn unsorted(self) -> (Unsorted, omnimessage::Message) {
+        let Self { channel, reference, text, to, r#type } = self;
+        let typed = omnimessage::Message::text(&channel, &to, &text.body).with("reference", &*reference);
+        (Unsorted { channel, to, r#type, text, reference }, typed)
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -49,6 +66,20 @@ pub enum Size {
     Small,
     Large,
     Batch,
+    Unsorted,
+}
+
+impl Size {
+    pub const ALL: [Self; 4] = [Self::Small, Self::Large, Self::Batch, Self::Unsorted];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Small => "200 B",
+            Self::Large => "1 MB",
+            Self::Batch => "1,000 items",
+            Self::Unsorted => "1,000 items, unsorted",
+        }
+    }
 }
 
 /// A request's body in both forms, so that no contender pays to convert it.
@@ -63,6 +94,7 @@ pub struct Body {
 pub enum Plain {
     One(Message),
     Batch { messages: Vec<Message> },
+    Unsorted { messages: Vec<Unsorted> },
 }
 
 impl Body {
@@ -74,6 +106,11 @@ impl Body {
                 let messages: Vec<_> = (0..BATCH_ITEMS).map(Message::numbered).collect();
                 let typed = messages.iter().map(Message::typed).collect();
                 Self { path: BATCH_PATH, typed, plain: Plain::Batch { messages } }
+            }
+            Size::Unsorted => {
+                let (messages, typed) =
+                    (0..BATCH_ITEMS).map(Message::numbered).map(Message::unsorted).unzip();
+                Self { path: BATCH_PATH, typed, plain: Plain::Unsorted { messages } }
             }
         }
     }

@@ -30,15 +30,15 @@ pub enum Fate {
     Fail,
 }
 
-/// The conditions as it unfolds.
-pub struct Sky {
+/// The conditions as they unfold.
+pub struct Faults {
     conditions: Conditions,
     tokens: f64,
     filled_at: f64,
     dice: StdRng,
 }
 
-impl Sky {
+impl Faults {
     pub fn new(conditions: Conditions) -> Self {
         Self { conditions, tokens: BURST, filled_at: 0.0, dice: StdRng::seed_from_u64(7) }
     }

@@ -5,6 +5,7 @@ mod chart;
 pub mod conditions;
 pub mod contenders;
 pub mod database;
+mod instructions;
 mod process;
 pub mod queues;
 pub mod report;

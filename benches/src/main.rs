@@ -2,20 +2,22 @@
 
 use onceward_benches::Result;
 use onceward_benches::queues::{Setup, measure};
-use onceward_benches::sections::{healthy, memory, outbox, pressure, scale};
+use onceward_benches::sections::{blocking, healthy, memory, outbox, pressure, scale};
 use onceward_benches::server;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
-const SECTIONS: [&str; 5] = ["healthy", "memory", "pressure", "outbox", "scale"];
+const SECTIONS: [&str; 6] = ["healthy", "blocking", "memory", "pressure", "outbox", "scale"];
 
 const USAGE: &str = "\
-benches/run [all | healthy | memory | pressure | outbox | scale]
+benches/run [all | healthy | blocking | memory | pressure | outbox | scale]
 
 One contender alone, to profile it:
 benches/run calls CONTENDER BODY COUNT
-    CONTENDER: typed, raw, frozen, stored, reqwest-retry, backon, plain, tuned
-    BODY: small, large, batch
+    CONTENDER: typed, raw, frozen, stored, reqwest-retry, backon, plain, tuned; a peer may end in -default
+    BODY: small, large, batch, unsorted
+benches/run waits CONTENDER BODY COUNT
+    CONTENDER: typed, backon, backon-default
 benches/run drain STORE LIBRARY COUNT CONCURRENCY [BATCH]
     STORE: sqlite, postgres
     LIBRARY: onceward, apalis, graphile
@@ -29,7 +31,8 @@ fn main() -> Result {
 fn run(arguments: &[&str]) -> Result {
     match *arguments {
         [] | ["all"] => SECTIONS.into_iter().try_for_each(|section| run(&[section])),
-        ["healthy"] => one_thread(healthy::run()),
+        ["healthy"] => healthy::run(),
+        ["blocking"] => blocking::run(),
         ["memory"] => one_thread(memory::run()),
         ["pressure"] => all_cores(pressure::run()),
         ["outbox"] => all_cores(outbox::run()),
@@ -37,6 +40,7 @@ fn run(arguments: &[&str]) -> Result {
         ["calls", contender, body, count] => {
             one_thread(healthy::alone(parse(contender)?, parse(body)?, parse(count)?))
         }
+        ["waits", contender, body, count] => blocking::alone(parse(contender)?, parse(body)?, parse(count)?),
         ["drain", store, library, count, concurrency, ref batch @ ..] => {
             let batch = batch.first().copied().map(parse).transpose()?;
             let setup = Setup { library: parse(library)?, concurrency: parse(concurrency)?, batch };

@@ -1,5 +1,6 @@
 //! The ways to make one keyed POST. Each serialises the body, makes a key, and decodes the answer.
 
+pub mod blocking;
 pub mod ours;
 pub mod peers;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::ours::{Ours, Way};
-use self::peers::{Backon, PlainLoop, ReqwestRetry, Retries, Tuned};
+use self::peers::{Backon, PlainLoop, ReqwestRetry, Retries, Single, Tuning};
 use crate::Result;
 use crate::body::Body;
 
@@ -25,8 +26,11 @@ pub enum Contender {
     Frozen,
     Stored,
     ReqwestRetry,
+    ReqwestRetryDefault,
     Backon,
+    BackonDefault,
     Plain,
+    PlainDefault,
     Tuned,
 }
 
@@ -42,23 +46,29 @@ impl Contender {
             Self::Frozen => "onceward, frozen and resumed",
             Self::Stored => "onceward, frozen, saved as JSON, read and resumed",
             Self::ReqwestRetry => "reqwest-retry",
+            Self::ReqwestRetryDefault => "reqwest-retry, default",
             Self::Backon => "backon",
+            Self::BackonDefault => "backon, default",
             Self::Plain => "plain loop",
-            Self::Tuned => "tuned reqwest, no retries",
+            Self::PlainDefault => "plain loop, default",
+            Self::Tuned => "reqwest with no retries",
         }
     }
 
-    /// Onceward is always on its default settings.
+    /// Onceward is always on its default settings. A peer is tuned unless its name says otherwise.
     pub fn connect(self, url: &str, retries: Retries) -> Result<Arc<dyn Sender>> {
         Ok(match self {
             Self::Typed => Arc::new(Ours::new(url, Way::Typed)?),
             Self::Raw => Arc::new(Ours::new(url, Way::Raw)?),
             Self::Frozen => Arc::new(Ours::new(url, Way::Frozen)?),
             Self::Stored => Arc::new(Ours::new(url, Way::Stored)?),
-            Self::ReqwestRetry => Arc::new(ReqwestRetry::new(url, retries)?),
-            Self::Backon => Arc::new(Backon::new(url, retries)?),
-            Self::Plain => Arc::new(PlainLoop::new(url, retries)?),
-            Self::Tuned => Arc::new(Tuned::new(url)?),
+            Self::ReqwestRetry => Arc::new(ReqwestRetry::new(url, Tuning::Tuned, retries)?),
+            Self::ReqwestRetryDefault => Arc::new(ReqwestRetry::new(url, Tuning::Default, retries)?),
+            Self::Backon => Arc::new(Backon::new(url, Tuning::Tuned, retries)?),
+            Self::BackonDefault => Arc::new(Backon::new(url, Tuning::Default, retries)?),
+            Self::Plain => Arc::new(PlainLoop::new(url, Tuning::Tuned, retries)?),
+            Self::PlainDefault => Arc::new(PlainLoop::new(url, Tuning::Default, retries)?),
+            Self::Tuned => Arc::new(Single::new(url)?),
         })
     }
 }

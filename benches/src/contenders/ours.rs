@@ -37,7 +37,7 @@ impl Sender for Ours {
         async move {
             match (way, &body.plain) {
                 (Way::Typed, Plain::One(_)) => drop(client.messages().send(&body.typed[0]).await?),
-                (Way::Typed, Plain::Batch { .. }) => drop(client.messages().send_batch(&body.typed).await?),
+                (Way::Typed, _) => drop(client.messages().send_batch(&body.typed).await?),
                 (Way::Raw, _) => drop(raw().await?),
                 (Way::Frozen, _) => drop(client.resume(&raw().freeze()?).await?),
                 (Way::Stored, _) => {

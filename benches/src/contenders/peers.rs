@@ -1,12 +1,14 @@
-//! The peers, each written as its own documentation has it.
+//! The peers, each on its defaults or tuned as onceward is.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, redirect, retry};
+use reqwest::header::{HeaderValue, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, Url, redirect, retry};
 use reqwest_middleware::ClientWithMiddleware;
 use reqwest_retry::RetryTransientMiddleware;
 use reqwest_retry::policies::ExponentialBackoff;
@@ -18,7 +20,7 @@ use super::{SECRET, Sender};
 use crate::Result;
 use crate::body::{BATCH_PATH, Body, MESSAGE_PATH};
 
-const KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const MANY_RETRIES: u32 = 100;
 /// The plain loop's cap. The others get it with their extra attempts, or their last waits would be far longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
@@ -30,9 +32,58 @@ pub enum Retries {
     Ample,
 }
 
-/// Onceward uses no proxy on loopback, so the peers are spared the look-up too.
-fn builder() -> ClientBuilder {
-    Client::builder().timeout(Duration::from_secs(10)).no_proxy()
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tuning {
+    /// What onceward does for itself: URLs and the secret's header are built ahead, and reqwest neither
+    /// follows redirects nor retries.
+    Tuned,
+    /// As the peer's documentation has it.
+    Default,
+}
+
+/// Where requests go, and under what secret.
+#[derive(Clone, Debug)]
+pub(super) enum Target {
+    Prebuilt(Arc<([Url; 2], HeaderValue)>),
+    Text(String),
+}
+
+impl Target {
+    pub fn new(url: &str, tuning: Tuning) -> Result<Self> {
+        if tuning == Tuning::Default {
+            return Ok(Self::Text(url.into()));
+        }
+        let url = Url::parse(url)?;
+        // From bytes that are already shared, so that a clone only counts a reference.
+        let header = HeaderValue::from_maybe_shared(Bytes::from_owner(format!("Bearer {SECRET}")))?;
+        Ok(Self::Prebuilt(Arc::new(([url.join(MESSAGE_PATH)?, url.join(BATCH_PATH)?], header))))
+    }
+}
+
+/// Builds a keyed POST. reqwest's two clients and the middleware's have the same methods, but no common trait.
+macro_rules! request {
+    ($http:expr, $target:expr, $path:expr, $key:expr, $body:expr) => {
+        match &$target {
+            Target::Prebuilt(prebuilt) => $http
+                .post(prebuilt.0[usize::from($path == $crate::body::BATCH_PATH)].clone())
+                .header(reqwest::header::AUTHORIZATION, prebuilt.1.clone()),
+            Target::Text(url) => {
+                $http.post(format!("{url}{}", $path)).bearer_auth($crate::contenders::SECRET)
+            }
+        }
+        .header(const { reqwest::header::HeaderName::from_static("idempotency-key") }, $key)
+        .json($body)
+    };
+}
+pub(super) use request;
+
+/// Onceward uses no proxy on loopback, so every peer is spared the look-up too.
+fn http(tuning: Tuning) -> reqwest::Result<Client> {
+    let builder = Client::builder().timeout(TIMEOUT).no_proxy();
+    match tuning {
+        Tuning::Tuned => builder.retry(retry::never()).redirect(redirect::Policy::none()).build(),
+        Tuning::Default => builder.build(),
+    }
 }
 
 pub fn new_key() -> String {
@@ -47,7 +98,7 @@ async fn decode(response: Response) -> reqwest::Result<()> {
 #[derive(Clone, Debug)]
 pub struct Api {
     http: Client,
-    url: String,
+    target: Target,
 }
 
 #[derive(Debug)]
@@ -58,7 +109,11 @@ pub struct Failure {
 
 impl Api {
     pub fn new(url: &str) -> Result<Self> {
-        Ok(Self { http: builder().build()?, url: url.into() })
+        Self::with(url, Tuning::Tuned)
+    }
+
+    fn with(url: &str, tuning: Tuning) -> Result<Self> {
+        Ok(Self { http: http(tuning)?, target: Target::new(url, tuning)? })
     }
 
     pub async fn post(
@@ -67,9 +122,8 @@ impl Api {
         key: &str,
         body: &impl Serialize,
     ) -> std::result::Result<(), Failure> {
-        let request = self.http.post(format!("{}{path}", self.url)).bearer_auth(SECRET).header(KEY, key);
-        let response =
-            request.json(body).send().await.map_err(|error| Failure { error, retry_after: None })?;
+        let request = request!(self.http, self.target, path, key, body);
+        let response = request.send().await.map_err(|error| Failure { error, retry_after: None })?;
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = seconds.map(Duration::from_secs);
         if let Err(error) = response.error_for_status_ref() {
@@ -81,13 +135,11 @@ impl Api {
     }
 }
 
-impl Failure {
-    fn is_transient(&self) -> bool {
-        self.error
-            .status()
-            .is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
-    }
+pub(super) fn is_transient(error: &reqwest::Error) -> bool {
+    error.status().is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
+}
 
+impl Failure {
     pub fn into_error(self) -> reqwest::Error {
         self.error
     }
@@ -95,21 +147,21 @@ impl Failure {
 
 pub(super) struct ReqwestRetry {
     http: ClientWithMiddleware,
-    url: String,
+    target: Target,
 }
 
 impl ReqwestRetry {
-    pub fn new(url: &str, retries: Retries) -> Result<Self> {
+    pub fn new(url: &str, tuning: Tuning, retries: Retries) -> Result<Self> {
         let policy = match retries {
             Retries::Usual => ExponentialBackoff::builder().build_with_max_retries(3),
             Retries::Ample => ExponentialBackoff::builder()
                 .retry_bounds(Duration::from_secs(1), LONGEST_WAIT)
                 .build_with_max_retries(MANY_RETRIES),
         };
-        let http = reqwest_middleware::ClientBuilder::new(builder().build()?);
+        let http = reqwest_middleware::ClientBuilder::new(http(tuning)?);
         Ok(Self {
             http: http.with(RetryTransientMiddleware::new_with_policy(policy)).build(),
-            url: url.into(),
+            target: Target::new(url, tuning)?,
         })
     }
 }
@@ -117,8 +169,8 @@ impl ReqwestRetry {
 impl Sender for ReqwestRetry {
     fn send<'a>(&'a self, body: &'a Body) -> BoxFuture<'a, Result> {
         async move {
-            let request = self.http.post(format!("{}{}", self.url, body.path)).bearer_auth(SECRET);
-            Ok(decode(request.header(KEY, new_key()).json(&body.plain).send().await?).await?)
+            let request = request!(self.http, self.target, body.path, new_key(), &body.plain);
+            Ok(decode(request.send().await?).await?)
         }
         .boxed()
     }
@@ -130,13 +182,13 @@ pub(super) struct Backon {
 }
 
 impl Backon {
-    pub fn new(url: &str, retries: Retries) -> Result<Self> {
+    pub fn new(url: &str, tuning: Tuning, retries: Retries) -> Result<Self> {
         let usual = ExponentialBuilder::default();
         let backoff = match retries {
             Retries::Usual => usual,
             Retries::Ample => usual.with_max_delay(LONGEST_WAIT).with_max_times(MANY_RETRIES as usize),
         };
-        Ok(Self { api: Api::new(url)?, backoff })
+        Ok(Self { api: Api::with(url, tuning)?, backoff })
     }
 }
 
@@ -146,7 +198,7 @@ impl Sender for Backon {
             let key = new_key();
             let call = (|| self.api.post(body.path, &key, &body.plain))
                 .retry(self.backoff)
-                .when(Failure::is_transient)
+                .when(|failure| is_transient(&failure.error))
                 .adjust(|failure, wait| wait.map(|wait| failure.retry_after.unwrap_or(wait)));
             Ok(call.await.map_err(Failure::into_error)?)
         }
@@ -161,8 +213,11 @@ pub(super) struct PlainLoop {
 }
 
 impl PlainLoop {
-    pub fn new(url: &str, retries: Retries) -> Result<Self> {
-        Ok(Self { api: Api::new(url)?, retries: if retries == Retries::Usual { 5 } else { MANY_RETRIES } })
+    pub fn new(url: &str, tuning: Tuning, retries: Retries) -> Result<Self> {
+        Ok(Self {
+            api: Api::with(url, tuning)?,
+            retries: if retries == Retries::Usual { 5 } else { MANY_RETRIES },
+        })
     }
 }
 
@@ -171,7 +226,7 @@ impl Sender for PlainLoop {
         async move {
             let (key, mut retry) = (new_key(), 0);
             while let Err(failure) = self.api.post(body.path, &key, &body.plain).await {
-                if retry == self.retries || !failure.is_transient() {
+                if retry == self.retries || !is_transient(&failure.error) {
                     return Err(failure.error.into());
                 }
                 let ceiling = LONGEST_WAIT.min(Duration::from_millis(500) * 2_u32.saturating_pow(retry));
@@ -185,33 +240,19 @@ impl Sender for PlainLoop {
     }
 }
 
-/// The floor: reqwest with all that can be done ahead done ahead, and no retries or redirects.
-pub(super) struct Tuned {
-    http: Client,
-    message_url: Url,
-    batch_url: Url,
-    authorization: HeaderValue,
-}
+/// The floor: one attempt with tuned reqwest.
+pub(super) struct Single(Api);
 
-impl Tuned {
+impl Single {
     pub fn new(url: &str) -> Result<Self> {
-        let url = Url::parse(url)?;
-        Ok(Self {
-            http: builder().retry(retry::never()).redirect(redirect::Policy::none()).build()?,
-            message_url: url.join(MESSAGE_PATH)?,
-            batch_url: url.join(BATCH_PATH)?,
-            authorization: format!("Bearer {SECRET}").try_into()?,
-        })
+        Api::new(url).map(Self)
     }
 }
 
-impl Sender for Tuned {
+impl Sender for Single {
     fn send<'a>(&'a self, body: &'a Body) -> BoxFuture<'a, Result> {
-        async move {
-            let url = if body.path == BATCH_PATH { &self.batch_url } else { &self.message_url };
-            let request = self.http.post(url.clone()).header(AUTHORIZATION, self.authorization.clone());
-            Ok(decode(request.header(KEY, new_key()).json(&body.plain).send().await?).await?)
-        }
-        .boxed()
+        let Api { http, target } = &self.0;
+        async move { Ok(decode(request!(http, target, body.path, new_key(), &body.plain).send().await?).await?) }
+            .boxed()
     }
 }

@@ -1,5 +1,6 @@
 //! One module for each section of the report.
 
+pub mod blocking;
 pub mod healthy;
 pub mod memory;
 pub mod outbox;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::conditions::{Conditions, Fate, Sky};
+use crate::conditions::{Conditions, Fate, Faults};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -20,7 +20,7 @@ pub struct Tally {
 
 pub(super) struct Ledger {
     pub tally: Tally,
-    sky: Sky,
+    faults: Faults,
     started: Option<Instant>,
     hasher: RandomState,
     keys: HashSet<u64>,
@@ -30,14 +30,14 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn new(conditions: Conditions) -> Self {
         let (tally, hasher, keys, bodies) = Default::default();
-        Self { tally, sky: Sky::new(conditions), started: None, hasher, keys, bodies }
+        Self { tally, faults: Faults::new(conditions), started: None, hasher, keys, bodies }
     }
 
     /// Returns the request's fate, and whether it is a replay.
     pub fn record(&mut self, key: &[u8], body: &[u8]) -> (Fate, bool) {
         self.tally.requests += 1;
         self.tally.seconds = self.started.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
-        let fate = self.sky.fate(self.tally.seconds);
+        let fate = self.faults.fate(self.tally.seconds);
         let runs =
             matches!(fate, Fate::Answer | Fate::LoseAnswer) && self.keys.insert(self.hasher.hash_one(key));
         if runs {

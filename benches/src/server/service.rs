@@ -51,7 +51,7 @@ pub async fn serve(conditions: Conditions) -> Result {
         ledger: Mutex::new(Ledger::new(conditions)),
         tally: watch::Sender::default(),
     });
-    // Memory is measured in these conditionss, and open connections would count towards it.
+    // Memory is measured in these conditions, and open connections would count towards it.
     let keep_alive = !matches!(conditions, Conditions::Throttled | Conditions::Down);
     loop {
         let (stream, _) = listener.accept().await?;
