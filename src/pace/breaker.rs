@@ -113,12 +113,15 @@ impl Breaker {
             // Calls that were refused together come back one by one, so few of them are waiting yet.
             return (!self.retries_work).then(|| started + hold(calls.max(MANY_CALLS)));
         };
-        let many = self.run.first_attempts.min(waiting) >= MANY_CALLS;
-        let span = match self.run.throttled {
-            true if self.retries_work || many => QUOTA_HOLD,
-            true => hold(calls),
-            false => hold(calls).max(SHORTEST_HOLD),
-        };
-        Some(started.max(since) + span)
+        // A call that started well into the hold may have taken the place of one that gave up.
+        let calls = if started > since + SHORTEST_HOLD { waiting } else { calls };
+        let own = started.max(since) + hold(calls);
+        Some(match self.run.throttled {
+            true if self.retries_work || self.run.first_attempts.min(waiting) >= MANY_CALLS => {
+                own.max(since + QUOTA_HOLD)
+            }
+            true => own,
+            false => own.max(started.max(since) + SHORTEST_HOLD),
+        })
     }
 }

@@ -145,8 +145,9 @@ impl Pacer {
         let explained = signal == Some(Signal::Throttled) && matches!(left, Some((0, _)));
         route.finish(permit, signal.filter(|_| !explained), now);
         if left.is_some() || signal == Some(Signal::Served) {
-            route.allowance =
-                left.map(|(left, span)| Allowance::update(route.allowance, permit, left, now + span, now));
+            route.allowance = left.map(|(left, span)| {
+                Allowance::update(route.allowance, permit, left, now + span, explained, now)
+            });
         }
         if self.waiting > 0 {
             self.release(None, now);

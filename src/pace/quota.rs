@@ -52,6 +52,8 @@ pub(super) struct Allowance {
     /// The number of the last request that fits, counting those to every endpoint.
     last: u64,
     used_up: bool,
+    /// Whether a refusal has shown that requests to other endpoints do use it up.
+    shared: bool,
     heard: Instant,
     reset: Instant,
 }
@@ -63,11 +65,14 @@ impl Allowance {
         permit: &Permit,
         remaining: u64,
         reset: Instant,
+        refused: bool,
         now: Instant,
     ) -> Self {
+        let foreseen = |old: Self| !old.used_up && permit.number > old.last;
         let new = Self {
             last: permit.number.saturating_add(remaining),
             used_up: remaining == 0,
+            shared: known.is_some_and(|old| old.shared || (refused && foreseen(old))),
             heard: now,
             reset,
         };
@@ -82,7 +87,7 @@ impl Allowance {
     ///
     /// The last one that fits, and the first after the reset, go alone: their answers tell how to go on.
     pub fn due(&self, number: u64, in_flight: u32, last_sent: Instant) -> Option<Instant> {
-        let reset = self.used_up.then_some(self.reset);
+        let reset = (self.used_up || (self.shared && number > self.last)).then_some(self.reset);
         let alone = (in_flight > 0).then(|| last_sent + LONGEST_GAP);
         reset.max(alone).filter(|_| number >= self.last)
     }

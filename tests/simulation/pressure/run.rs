@@ -118,9 +118,10 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
     let mut dice = StdRng::seed_from_u64(seed);
     // The last path is kept for doomed calls.
     let paths: Vec<_> = (1..=shape.endpoints + 1).map(|length| &LONGEST_PATH[..=length]).collect();
-    let dialect = paths
-        .iter()
-        .fold(Dialect::new("simulated"), |dialect, path| dialect.endpoint(Endpoint::post(path).keyed()));
+    let dialect =
+        paths.iter().fold(Dialect::new("simulated").stores_or_rolls_back_errors(), |dialect, path| {
+            dialect.endpoint(Endpoint::post(path).keyed())
+        });
     let job: Arc<[_]> = (0..shape.calls)
         .map(|number| {
             let doomed = match shape.conditions.doomed {

@@ -81,6 +81,20 @@ async fn a_quota_that_has_room_or_makes_no_sense_holds_nobody() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_endpoints_quota_does_not_hold_another() {
+    let transport = |request: onceward::http::Request<_>| async move {
+        let left =
+            if request.uri().path().ends_with("/rare") { "default;r=5;t=60" } else { "default;r=900;t=60" };
+        Ok(reply(200, &[("ratelimit", left)], "{}"))
+    };
+    let (client, start) = (builder(Pacing::Adaptive).transport(transport).build().unwrap(), Instant::now());
+    for call in 0..100 {
+        client.get(if call % 20 == 0 { "/rare" } else { "/common" }).await.unwrap();
+    }
+    assert!(start.elapsed().is_zero());
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_pacing_off_an_outage_holds_nobody() {
     for pacing in [Pacing::Adaptive, Pacing::Off] {
         let client = builder(pacing).transport(|_| async { Ok(reply(503, &[], "")) }).build().unwrap();

@@ -313,6 +313,9 @@ pub fn doomed() -> Vec<Shape> {
             .latency(0.3),
         job("30 % of calls always 429, many workers", 2000, 100).doomed(Doomed::Calls(0.3), THROTTLED),
         job("100 calls in a row always 503", 400, 50).doomed(Doomed::Run(100), Unavailable),
+        job("300 calls in a row always 500", 1000, 100).doomed(Doomed::Run(300), InternalError),
+        job("200 calls in a row always 503", 1000, 200).doomed(Doomed::Run(200), Unavailable),
+        job("100 calls in a row always 429", 400, 50).doomed(Doomed::Run(100), THROTTLED),
         job("48 calls in a row always 429", 198, 16).doomed(Doomed::Run(48), THROTTLED),
         job("48 calls in a row always 500", 198, 16).doomed(Doomed::Run(48), InternalError),
     ]
