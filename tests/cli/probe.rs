@@ -100,7 +100,7 @@ impl Server {
     async fn run(&self, arguments: &[&str], typed: &str) -> (bool, String) {
         let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_onceward"));
         command
-            .args(["probe", &format!("{}/charges", self.origin)])
+            .args(["probe", &format!("{}/charges?expand=all#top", self.origin)])
             .args(arguments)
             .env("PROBE_SECRET", SECRET);
         let mut child =
@@ -306,7 +306,7 @@ async fn a_mark_alone_tells_a_replay() {
 #[tokio::test]
 async fn nothing_is_sent_until_the_user_confirms() {
     let server = Server::start(careful).await;
-    let arguments = ["--body", r#"{"order": "{key}", "amount": 5}"#];
+    let arguments = ["--body", "\u{feff}{\"order\": \"{key}\", \"amount\": 5}\r\n"];
     for typed in ["", "\n", "no\n", "y\n"] {
         assert_says(
             &server.run(&arguments, typed).await,
@@ -327,7 +327,7 @@ async fn nothing_is_sent_until_the_user_confirms() {
 async fn a_mistake_is_named_before_anything_is_sent() {
     let server = Server::start(careful).await;
     let cases: [(&[&str], _); 8] = [
-        (&["--failing-body", "a=1"], "--failing-body is not JSON"),
+        (&["--failing-body", "a=1"], "--failing-body must be JSON"),
         (&["--changed-body", r#"{"amount":5}"#], "the same as --body"),
         (&["--form", "--changed-body", "[1]"], "must be an object"),
         (&["--method", "get"], "POST, PUT or PATCH"),

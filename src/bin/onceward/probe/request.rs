@@ -1,5 +1,6 @@
 //! The request that the user supplies, and how it is sent.
 
+use std::convert::Infallible;
 use std::fmt;
 
 use onceward::reqwest::Url;
@@ -17,15 +18,15 @@ pub struct Options {
     /// An endpoint that makes something, on a test server.
     url: String,
     /// A JSON body that the server accepts. Each {key} in it becomes the request's key, for values that must be unique.
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", value_parser = without_byte_order_mark)]
     body: String,
     /// Another body that it accepts. By default the first number is raised by one, or else the first text lengthened.
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", value_parser = without_byte_order_mark)]
     changed_body: Option<String>,
     /// A body that makes it answer 5xx, to learn whether it keeps errors.
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", value_parser = without_byte_order_mark)]
     failing_body: Option<String>,
-    /// Sends the bodies as forms.
+    /// Sends the bodies, which you still give as JSON, as forms.
     #[arg(long)]
     form: bool,
     /// POST, PUT or PATCH.
@@ -68,8 +69,8 @@ pub struct Request {
 impl Request {
     /// Finds every mistake that can be found without sending.
     pub fn new(options: Options) -> Result<Self, Failure> {
-        let url = Url::parse(options.url.trim())
-            .map_err(|why| format!("the URL is not like https://host/path: {why}"))?;
+        let url = Url::parse(options.url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or("the URL must be like https://host/path or http://localhost:8080/path")?;
         let method: Method = options.method.trim().to_ascii_uppercase().parse()?;
         if ![Method::POST, Method::PUT, Method::PATCH].contains(&method) {
             return Err("--method must be POST, PUT or PATCH".into());
@@ -199,11 +200,19 @@ fn client(options: &Options, dialect: Dialect, url: &Url) -> Result<Client, Fail
     let mut base = url.clone();
     base.set_path("");
     base.set_query(None);
+    base.set_fragment(None);
     Ok(builder.base_url(base).retry(RetryPolicy::default().attempts(1)).pacing(Pacing::Off).build()?)
 }
 
+/// A body may come from a file that a Windows editor saved.
+fn without_byte_order_mark(text: &str) -> Result<String, Infallible> {
+    Ok(text.trim_prefix('\u{feff}').into())
+}
+
 fn parse(option: &str, json: &str) -> Result<Value, Failure> {
-    serde_json::from_str(json).map_err(|why| format!("{option} is not JSON: {why}").into())
+    serde_json::from_str(json).map_err(|why| {
+        format!(r#"{option} must be JSON, such as {{"amount": 5}}, even with --form: {why}"#).into()
+    })
 }
 
 /// The body with one small change that a server is likely to accept.
