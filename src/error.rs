@@ -67,11 +67,33 @@ impl Failure {
 
 impl Error {
     /// Whether the write ran.
+    ///
+    /// ```
+    /// # fn example(error: onceward::Error) {
+    /// if error.effect() == onceward::Effect::NotApplied {
+    ///     println!("nothing was paid, so the reserved amount can be released");
+    /// }
+    /// # }
+    /// ```
     pub fn effect(&self) -> Effect {
         self.advice().effect
     }
 
     /// What to do now.
+    ///
+    /// ```
+    /// use onceward::NextStep;
+    ///
+    /// # fn example(error: onceward::Error) {
+    /// match error.next_step() {
+    ///     NextStep::RetryLater { after } => println!("run the same code again in {after:?}"),
+    ///     NextStep::ResumeLater { after } => println!("keep {:?}, and resume it in {after:?}", error.operation()),
+    ///     NextStep::FixRequest if error.needs_new_key() => println!("fix it, and save a new key: {error}"),
+    ///     NextStep::FixRequest => println!("fix it, and keep the key: {error}"),
+    ///     NextStep::Reconcile => println!("ask the provider what happened: {error}"),
+    /// }
+    /// # }
+    /// ```
     pub fn next_step(&self) -> NextStep {
         self.advice().next_step
     }
@@ -103,6 +125,14 @@ impl Error {
     }
 
     /// The details, which every error but [`Invalid`](Self::Invalid) has.
+    ///
+    /// ```
+    /// # fn example(error: onceward::Error) {
+    /// if let Some(problem) = error.problem() {
+    ///     println!("{:?} {:?}; quote {:?}", problem.status(), problem.code(), problem.request_id());
+    /// }
+    /// # }
+    /// ```
     pub fn problem(&self) -> Option<&Problem> {
         match self {
             Self::Invalid(_) => None,

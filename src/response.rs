@@ -147,6 +147,17 @@ impl<T> Response<T> {
 
     /// Decodes the answer again, into a type of your own.
     ///
+    /// ```
+    /// # fn example(response: onceward::Response) -> Result<(), serde_json::Error> {
+    /// #[derive(serde::Deserialize)]
+    /// struct Shipment {
+    ///     id: String,
+    /// }
+    ///
+    /// let shipment: Shipment = response.decode()?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the answer has another shape.

@@ -28,6 +28,12 @@ impl<O: FromAnswer> Call<O> {
     /// The work is done on one background thread, which the whole process shares, over connections that
     /// awaited calls do not use.
     ///
+    /// ```
+    /// # fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// let shipment = parcels.post("/shipments", &serde_json::json!({ "order": "A-1" })).wait()?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The same as when the call is awaited.

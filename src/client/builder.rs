@@ -67,12 +67,20 @@ impl<C> Builder<C> {
     ///
     /// An operation is sent only by a client of its own account. Without a name that means a client with the
     /// same secret, or one rotated from it, so give a name if operations must outlive a restart with a new secret.
+    ///
+    /// ```
+    /// let builder = onceward::unplug::Client::builder().env().account("main-brand");
+    /// ```
     pub fn account(mut self, name: impl Into<String>) -> Self {
         self.account = Some(name.into());
         self
     }
 
     /// The URL that paths are added to, such as `https://gateway.example/v1`.
+    ///
+    /// ```
+    /// let builder = onceward::unplug::Client::builder().base_url("https://gateway.example/unplug/v1");
+    /// ```
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.base_url = Some(url.into());
         self
@@ -82,12 +90,23 @@ impl<C> Builder<C> {
     ///
     /// Where keys are kept per secret, the secret's variable with `_SINCE` added may hold the time from which
     /// it has been [in use](Credential::in_use_since).
+    ///
+    /// ```no_run
+    /// let stripe = onceward::Client::builder(onceward::Dialect::stripe()).env().build()?;
+    /// # Ok::<(), onceward::Invalid>(())
+    /// ```
     pub fn env(mut self) -> Self {
         self.read_env = true;
         self
     }
 
     /// How often, and how long, calls try.
+    ///
+    /// ```
+    /// use onceward::{RetryPolicy, unplug};
+    ///
+    /// let builder = unplug::Client::builder().retry(RetryPolicy::default().attempts(3));
+    /// ```
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
         self.policy = policy;
         self
@@ -109,6 +128,10 @@ impl<C> Builder<C> {
     }
 
     /// Adds a header to every request. The secret's and the key's headers cannot be set this way.
+    ///
+    /// ```
+    /// let builder = onceward::Client::builder(onceward::Dialect::stripe()).header("Stripe-Account", "acct_1");
+    /// ```
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.network.headers.push((name.into(), value.into()));
         self
@@ -117,6 +140,12 @@ impl<C> Builder<C> {
     /// Lets `add` set headers that change with each attempt, such as trace context. They are never stored.
     ///
     /// It runs just before each attempt, the outbox's included, and cannot replace the secret or the key.
+    ///
+    /// ```
+    /// let builder = onceward::unplug::Client::builder().before_attempt(|operation, headers| {
+    ///     headers.insert("x-attempt", operation.attempts().into());
+    /// });
+    /// ```
     pub fn before_attempt(
         mut self,
         add: impl Fn(&Operation, &mut HeaderMap) + Send + Sync + 'static,
@@ -126,6 +155,13 @@ impl<C> Builder<C> {
     }
 
     /// Sends every attempt through this [`Transport`], in place of reqwest.
+    ///
+    /// ```
+    /// use onceward::{Bytes, Client, Dialect, http};
+    ///
+    /// let echo = async |request: http::Request<Bytes>| Ok(http::Response::new(request.into_body()));
+    /// let builder = Client::builder(Dialect::generic("parcels")).transport(echo);
+    /// ```
     pub fn transport(mut self, transport: impl Transport) -> Self {
         self.network.custom = Some(Box::new(transport));
         self
@@ -164,6 +200,14 @@ impl<C> Builder<C> {
     }
 
     /// Calls `observer` for each attempt, wait and outcome. It runs inside the call, so keep it quick.
+    ///
+    /// ```
+    /// let builder = onceward::unplug::Client::builder().observe(|event| {
+    ///     if let onceward::Step::Finished { outcome, duration, .. } = event.step {
+    ///         println!("{} ended {outcome} in {duration:?}", event.route);
+    ///     }
+    /// });
+    /// ```
     pub fn observe(mut self, observer: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
         self.observers.push(Box::new(observer));
         self

@@ -44,6 +44,13 @@ impl<O> Call<O> {
     }
 
     /// Sends it with this key, in place of a generated one.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, order: serde_json::Value) -> Result<(), onceward::Error> {
+    /// let key = onceward::IdempotencyKey::derive("shipment", ["A-1"]);
+    /// parcels.post("/shipments", &order).key(key).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn key(mut self, key: impl Into<IdempotencyKey>) -> Self {
         let key = key.into();
         match &mut self.request {
@@ -63,6 +70,12 @@ impl<O> Call<O> {
     ///
     /// It is stored with the operation, so it must hold no secret. For one that changes with each attempt, use
     /// [`Builder::before_attempt`](crate::Builder::before_attempt).
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, order: serde_json::Value) -> Result<(), onceward::Error> {
+    /// parcels.post("/shipments", &order).header("Prefer", "return=minimal").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let (name, connection) = (name.as_ref(), self.client.connection());
         let set = match &mut self.request {
@@ -89,11 +102,23 @@ impl<O> Call<O> {
     }
 
     /// Replaces the client's retry policy for this call. An operation holds no policy.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.get("/shipments/7").retry(onceward::RetryPolicy::default().attempts(2)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn retry(self, policy: RetryPolicy) -> Self {
         Self { policy: Some(policy), ..self }
     }
 
     /// The time for this whole call, waits included.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.get("/shipments/7").deadline(std::time::Duration::from_secs(5)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn deadline(self, deadline: Duration) -> Self {
         let policy = self.policy.unwrap_or(*self.client.policy());
         self.retry(policy.deadline(deadline))
@@ -102,6 +127,18 @@ impl<O> Call<O> {
     /// Decodes the answer as another type, such as `Outcome<MyReceipt>`.
     ///
     /// An endpoint with a second guard, such as creating an order, needs a `GuardedOutcome`.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, order: serde_json::Value) -> Result<(), onceward::Error> {
+    /// #[derive(serde::Deserialize)]
+    /// struct Shipment {
+    ///     id: String,
+    /// }
+    ///
+    /// let shipment = parcels.post("/shipments", &order).returning::<onceward::Outcome<Shipment>>().await?;
+    /// println!("{}", shipment.id);
+    /// # Ok(()) }
+    /// ```
     pub fn returning<Other: FromAnswer>(self) -> Call<Other> {
         Call { client: self.client, request: self.request, policy: self.policy, outcome: PhantomData }
     }
@@ -109,6 +146,17 @@ impl<O> Call<O> {
     /// Settles the key and the bytes without sending anything.
     ///
     /// Read the key from the operation, store it or queue it, and send it with [`Client::resume`].
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, order: serde_json::Value)
+    /// # -> Result<(), Box<dyn std::error::Error>> {
+    /// let operation = parcels.post("/shipments", &order).freeze()?;
+    /// let job = serde_json::to_string(&operation)?;
+    ///
+    /// // Later, in any process:
+    /// parcels.resume(&serde_json::from_str(&job)?).await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

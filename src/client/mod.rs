@@ -73,6 +73,14 @@ struct Shared {
 
 impl Client {
     /// Starts building a client for an API with these rules.
+    ///
+    /// ```
+    /// use onceward::{Client, Dialect};
+    ///
+    /// let builder = Client::builder(Dialect::generic("parcels"));
+    /// let parcels = builder.base_url("https://parcels.example/v1").secret("sk_example").build()?;
+    /// # Ok::<(), onceward::Invalid>(())
+    /// ```
     pub fn builder(dialect: Dialect) -> Builder {
         Builder::new(dialect, |client| client)
     }
@@ -90,6 +98,12 @@ impl Client {
     ///
     /// It shares this one's connections and has its own pacing, so a service can have one for each tenant.
     ///
+    /// ```
+    /// # fn example(parcels: onceward::Client, shops_secret: String) -> Result<(), onceward::Invalid> {
+    /// let for_shop = parcels.for_account("shop-4", shops_secret)?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the name or the secret is empty or malformed.
@@ -101,6 +115,16 @@ impl Client {
     ///
     /// Where the provider keeps keys per secret, it carries a mark of this client's. A client with another secret
     /// then refuses it with [`WrongScope`](crate::Error::WrongScope), where the write would have run again.
+    ///
+    /// ```
+    /// # fn example(parcels: onceward::Client) -> Result<(), onceward::Invalid> {
+    /// // Save both in the same write as the row.
+    /// let (key, created_at) = (parcels.generate_key().to_string(), std::time::SystemTime::now());
+    ///
+    /// // Then, each time that you send it:
+    /// let key = onceward::IdempotencyKey::stored(key, created_at)?;
+    /// # Ok(()) }
+    /// ```
     pub fn generate_key(&self) -> IdempotencyKey {
         match self.dialect() {
             Dialect { keys_per_secret: true, name, .. } => {
@@ -111,26 +135,58 @@ impl Client {
     }
 
     /// Reads a path.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, id: &str) -> Result<(), onceward::Error> {
+    /// let shipment = parcels.get(onceward::Path::new("/shipments/{id}").param(id)).await?;
+    /// println!("{}", shipment["status"]);
+    /// # Ok(()) }
+    /// ```
     pub fn get(&self, path: impl Into<Path>) -> Call<Response> {
         self.call(Method::GET, path, Ok(Bytes::new()))
     }
 
     /// Posts a value as JSON.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// let shipment = parcels.post("/shipments", &serde_json::json!({ "order": "A-1" })).await?;
+    /// println!("{}", shipment["id"]);
+    /// # Ok(()) }
+    /// ```
     pub fn post(&self, path: impl Into<Path>, body: &(impl Serialize + ?Sized)) -> Call<GuardedOutcome> {
         self.call(Method::POST, path, body::encode(body))
     }
 
     /// Patches a path with a value as JSON.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.patch("/shipments/7", &serde_json::json!({ "express": true })).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn patch(&self, path: impl Into<Path>, body: &(impl Serialize + ?Sized)) -> Call<Response> {
         self.call(Method::PATCH, path, body::encode(body))
     }
 
     /// Deletes a path.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.delete("/shipments/7").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn delete(&self, path: impl Into<Path>) -> Call<Response> {
         self.call(Method::DELETE, path, Ok(Bytes::new()))
     }
 
     /// Sends a GET, POST, PUT, PATCH or DELETE with a value as JSON.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.request(onceward::Method::PUT, "/depots/3", &serde_json::json!({ "open": true })).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn request(
         &self,
         method: Method,
@@ -141,6 +197,12 @@ impl Client {
     }
 
     /// Sends a GET, POST, PUT, PATCH or DELETE with exactly these bytes, which may be none.
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client) -> Result<(), onceward::Error> {
+    /// parcels.request_bytes(onceward::Method::POST, "/shipments", r#"{"order":"A-1"}"#).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn request_bytes(
         &self,
         method: Method,
@@ -153,6 +215,15 @@ impl Client {
     /// Sends a frozen operation, for the first time or again. Add [`Call::returning`] for a typed outcome.
     ///
     /// One that was made for another [account](Builder::account) ends in [`WrongScope`](crate::Error::WrongScope).
+    ///
+    /// ```
+    /// # async fn example(parcels: onceward::Client, error: onceward::Error) -> Result<(), onceward::Error> {
+    /// if let (onceward::NextStep::ResumeLater { after }, Some(operation)) = (error.next_step(), error.operation()) {
+    ///     tokio::time::sleep(after).await;
+    ///     parcels.resume(operation).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn resume(&self, operation: &Operation) -> Call<GuardedOutcome> {
         Call::new(self, Ok(Stage::Frozen(operation.clone())))
     }
@@ -160,6 +231,12 @@ impl Client {
     /// Replaces the secret for this client and its clones.
     ///
     /// Where keys are kept per secret, a write that may have run under the old one is not resent.
+    ///
+    /// ```
+    /// # fn example(parcels: onceward::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// parcels.rotate_secret(std::fs::read_to_string("/run/secrets/parcels")?)?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

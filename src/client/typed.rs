@@ -11,11 +11,25 @@ macro_rules! typed_client {
 
         impl Client {
             /// Starts building a client.
+            ///
+            /// ```
+            #[doc = concat!("use ", module_path!(), "::Client;")]
+            ///
+            /// let client = Client::builder().base_url("https://gateway.example/v1").secret("sk_example").build()?;
+            /// # Ok::<(), onceward::Invalid>(())
+            /// ```
             pub fn builder() -> $crate::client::builder::Builder<Self> {
                 $crate::client::builder::Builder::new(dialect(), Self)
             }
 
             /// A client with default settings, and its secret and base URL from the environment.
+            ///
+            /// ```no_run
+            #[doc = concat!("use ", module_path!(), "::Client;")]
+            ///
+            /// let client = Client::from_env()?;
+            /// # Ok::<(), onceward::Invalid>(())
+            /// ```
             ///
             /// # Errors
             ///

@@ -56,6 +56,12 @@ impl Endpoint {
     pub(super) const ANY_PATH: &str = "*";
 
     /// An endpoint with any method.
+    ///
+    /// ```
+    /// use onceward::{Endpoint, Method};
+    ///
+    /// let every_put = Endpoint::new(Method::PUT, "*").repeatable();
+    /// ```
     pub fn new(method: Method, path: impl AsRef<str>) -> Self {
         Self {
             method,
@@ -75,6 +81,12 @@ impl Endpoint {
     }
 
     /// A POST endpoint.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let refunds = onceward::Endpoint::post("/orders/{id}/refunds").keyed().retention(Duration::from_hours(72));
+    /// ```
     pub fn post(path: impl AsRef<str>) -> Self {
         Self::new(Method::POST, path)
     }
@@ -118,6 +130,12 @@ impl Endpoint {
     /// The body's `field` is unique for ever, and a repeat gets `answer`, which counts as success.
     ///
     /// A write that has the field is then resent however old its key is, and under any secret.
+    ///
+    /// ```
+    /// use onceward::{Endpoint, When};
+    ///
+    /// let orders = Endpoint::post("/orders").keyed().guarded_by("order_number", When::code("order_exists"));
+    /// ```
     pub fn guarded_by(mut self, field: impl AsRef<str>, answer: When) -> Self {
         self.guard = Some(Guard { field: field.as_ref().into(), answer });
         self
@@ -147,6 +165,14 @@ impl Endpoint {
     /// Lets the outbox flag a success that a person should look at.
     ///
     /// The function gets the operation and the answer's body as it is delivered, and names the concern.
+    ///
+    /// ```
+    /// let shipments = onceward::Endpoint::post("/shipments").keyed().flag_with(|_, answer| {
+    ///     let answer: serde_json::Value = serde_json::from_slice(answer).ok()?;
+    ///     (answer["status"] == "held").then_some("held_at_customs")
+    /// });
+    /// # Ok::<(), onceward::Error>(())
+    /// ```
     pub fn flag_with(mut self, flag: fn(&Operation, &[u8]) -> Option<&'static str>) -> Self {
         self.flag = Some(flag);
         self

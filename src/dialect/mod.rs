@@ -19,8 +19,8 @@ use self::when::When;
 /// One API's idempotency rules. Give it to [`Client::builder`](crate::Client::builder).
 ///
 /// Start from [`generic`](Self::generic) if the API follows the common convention, from [`ietf`](Self::ietf)
-/// if it follows the draft standard, or from [`new`](Self::new), which assumes nothing. Places in a body are JSON Pointers, such as `/error/code`,
-/// in which `*` stands for any item of an array. Every string may be made at run time.
+/// if it follows the draft standard, or from [`new`](Self::new), which assumes nothing. Places in a body are JSON
+/// Pointers, such as `/error/code`, in which `*` stands for any item of an array. Every string may be made at run time.
 ///
 /// ```
 /// use onceward::{Dialect, Endpoint, When};
@@ -90,6 +90,12 @@ impl Dialect {
     ///
     /// The name is stored with operations and outbox rows, so keep it for good. Each setter's
     /// documentation gives its default.
+    ///
+    /// ```
+    /// use onceward::{Dialect, Endpoint};
+    ///
+    /// let dialect = Dialect::new("parcels").endpoint(Endpoint::post("/shipments").keyed());
+    /// ```
     pub fn new(name: impl AsRef<str>) -> Self {
         Self {
             name: intern(name.as_ref()),
@@ -172,6 +178,10 @@ impl Dialect {
     }
 
     /// The header that carries the secret, and the text before it. Default: `Authorization`, `"Bearer "`.
+    ///
+    /// ```
+    /// let dialect = onceward::Dialect::generic("parcels").auth_header("X-Api-Key", "");
+    /// ```
     pub fn auth_header(self, name: impl AsRef<str>, prefix: impl AsRef<str>) -> Self {
         Self { auth: (name.as_ref().into(), prefix.as_ref().into()), ..self }
     }
@@ -216,6 +226,14 @@ impl Dialect {
     }
 
     /// Adds an endpoint's rules, in place of any earlier ones for the same method and path.
+    ///
+    /// ```
+    /// use onceward::{Dialect, Endpoint, Method};
+    ///
+    /// let dialect = Dialect::generic("parcels")
+    ///     .endpoint(Endpoint::new(Method::DELETE, "*").repeatable())
+    ///     .endpoint(Endpoint::post("/labels")); // It ignores keys, so it is never resent in doubt.
+    /// ```
     pub fn endpoint(mut self, endpoint: Endpoint) -> Self {
         self.endpoints.retain(|old| (&old.method, old.path) != (&endpoint.method, endpoint.path));
         self.endpoints.push(endpoint);
@@ -223,6 +241,12 @@ impl Dialect {
     }
 
     /// Where the key goes. Default: the header `Idempotency-Key`.
+    ///
+    /// ```
+    /// use onceward::{Dialect, KeyPlace};
+    ///
+    /// let dialect = Dialect::generic("parcels").key_in(KeyPlace::Field("request_id"));
+    /// ```
     pub fn key_in(self, place: KeyPlace<impl AsRef<str>>) -> Self {
         let (key_place, key_field) = match place {
             KeyPlace::Header(name) => (KeyPlace::Header(name.as_ref().into()), self.key_field),
@@ -342,6 +366,12 @@ impl Dialect {
     }
 
     /// Adds an answer that means the key belongs to another request. The first replaces the generic 422.
+    ///
+    /// ```
+    /// use onceward::{Dialect, When};
+    ///
+    /// let dialect = Dialect::generic("parcels").key_reused(When::status(422).and_code("key_mismatch"));
+    /// ```
     pub fn key_reused(self, answer: When) -> Self {
         self.with_shorthand(answer, Meaning::KeyReused)
     }

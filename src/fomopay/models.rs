@@ -33,6 +33,12 @@ pub struct NewPayment {
 
 impl NewPayment {
     /// A payment of an exact amount of an asset to a handle.
+    ///
+    /// ```
+    /// use onceward::fomopay::{Decimal, NewPayment};
+    ///
+    /// let twelve_fifty = NewPayment::new("@winner", Decimal::new(12_50, 2), "USDG").memo("Well played");
+    /// ```
     pub fn new(recipient: impl Into<String>, amount: impl Into<Decimal>, asset: impl Into<String>) -> Self {
         Self {
             // Without trailing zeros, which a database column may add or drop.

@@ -56,6 +56,12 @@ pub fn dialect() -> Dialect {
 }
 
 /// The schedule of FomoPay's own SDK: 500 ms, doubling up to 8 s, give or take a quarter.
+///
+/// ```
+/// use onceward::fomopay;
+///
+/// let builder = fomopay::Client::builder().retry(fomopay::retry_policy());
+/// ```
 pub fn retry_policy() -> RetryPolicy {
     RetryPolicy::default()
         .backoff(Duration::from_millis(500), Duration::from_secs(8))

@@ -48,12 +48,26 @@ struct Inner {
 impl IdempotencyKey {
     /// A random key (UUID v4) that nobody has used. For one that you will store, prefer
     /// [`Client::generate_key`](crate::Client::generate_key), which also guards against a change of secret.
+    ///
+    /// ```
+    /// use onceward::IdempotencyKey;
+    ///
+    /// assert_ne!(IdempotencyKey::generate(), IdempotencyKey::generate());
+    /// ```
     pub fn generate() -> Self {
         Self::from_uuid(Uuid::new_v4(), History::default())
     }
 
     /// Your own key, with an unknown history. State it with [`first_use`](Self::first_use) or
     /// [`in_use_since`](Self::in_use_since) if you know it.
+    ///
+    /// ```
+    /// use onceward::IdempotencyKey;
+    ///
+    /// assert_eq!(IdempotencyKey::new("round-7-prize")?.as_str(), "round-7-prize");
+    /// assert!(IdempotencyKey::new("round-7-prize\n").is_err());
+    /// # Ok::<(), onceward::Invalid>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -80,6 +94,14 @@ impl IdempotencyKey {
     /// The key (UUID v5) that these parts give in every process and every release. Its history is unknown.
     ///
     /// The parts are framed, so `["ab", "c"]` and `["a", "bc"]` give different keys.
+    ///
+    /// ```
+    /// use onceward::IdempotencyKey;
+    ///
+    /// let prize = |round: u32| IdempotencyKey::derive("prize", [round.to_string()]);
+    /// assert_eq!(prize(7), prize(7));
+    /// assert_ne!(prize(7), prize(8));
+    /// ```
     pub fn derive(namespace: &str, parts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut name = Vec::new();
         let mut add = |part: &str| frame(part.as_bytes(), |bytes| name.extend(bytes));
@@ -91,6 +113,14 @@ impl IdempotencyKey {
     /// A key from a database row, which may have been sent at any time from `since` on.
     ///
     /// `text` is a string or a UUID. `since` is usually when the row was created.
+    ///
+    /// ```
+    /// use onceward::IdempotencyKey;
+    ///
+    /// let with_text = IdempotencyKey::stored("order-381", "2026-01-04 12:00:00")?;
+    /// let with_unix_seconds = IdempotencyKey::stored("order-382", 1_767_528_000)?;
+    /// # Ok::<(), onceward::Invalid>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -110,6 +140,13 @@ impl IdempotencyKey {
     }
 
     /// States that this key may have been sent at any time from `since` on. What is already known of it stands.
+    ///
+    /// ```
+    /// use onceward::IdempotencyKey;
+    ///
+    /// let key = IdempotencyKey::derive("prize", ["round-7"]).in_use_since("2026-01-04T12:00:00Z")?;
+    /// # Ok::<(), onceward::Invalid>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -17,6 +17,14 @@ impl IdempotencyKey {
     ///
     /// The key's column holds text or a UUID. The time's holds a timestamp, text or Unix seconds.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(pool: sqlx::SqlitePool) -> Result<(), sqlx::Error> {
+    /// let row = sqlx::query("SELECT key, created_at FROM refunds WHERE id = 7").fetch_one(&pool).await?;
+    /// let key = onceward::IdempotencyKey::from_row(&row, "key", "created_at")?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If a column is missing, null or of another type, or if `stored` refuses the values.

@@ -31,6 +31,12 @@ struct Text {
 
 impl Message {
     /// A text message.
+    ///
+    /// ```
+    /// use onceward::omnimessage::Message;
+    ///
+    /// let message = Message::text("ch_1", "+15555550100", "Your code is 4821").metadata("user_id", "u_1");
+    /// ```
     pub fn text(channel: impl Into<String>, to: impl Into<String>, body: impl Into<String>) -> Self {
         Self { text: Some(Text { body: body.into() }), ..Self::new(channel, to, "text") }
     }

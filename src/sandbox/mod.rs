@@ -66,6 +66,18 @@ pub struct Sandbox {
 impl Sandbox {
     /// Starts a sandbox on a free port. It has its own thread, so blocking and async tests can both use it.
     ///
+    /// ```
+    /// use onceward::sandbox::{Fault, Sandbox};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let sandbox = Sandbox::start()?;
+    /// sandbox.script([Fault::lose_answer()]);
+    /// sandbox.generic().post("/shipments", &serde_json::json!({})).await?;
+    /// assert_eq!((sandbox.requests().len(), sandbox.ledger().len()), (2, 1));
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the system refuses the thread or the port.
@@ -90,6 +102,15 @@ impl Sandbox {
     }
 
     /// Gives these faults to the next requests, one each, after any that are still waiting.
+    ///
+    /// ```
+    /// use onceward::sandbox::Fault;
+    ///
+    /// # fn example(sandbox: onceward::sandbox::Sandbox) {
+    /// // The first request passes. The second runs, but a gateway then fails.
+    /// sandbox.script([Fault::none(), Fault::status(502).after_running()]);
+    /// # }
+    /// ```
     pub fn script(&self, faults: impl IntoIterator<Item = Fault>) {
         self.state.faults.script(faults.into_iter().collect());
     }
@@ -98,6 +119,14 @@ impl Sandbox {
     /// A later call replaces it.
     ///
     /// It runs on the sandbox's thread, so nothing is served while it blocks.
+    ///
+    /// ```
+    /// use onceward::sandbox::{Fault, Provider};
+    ///
+    /// # fn example(sandbox: onceward::sandbox::Sandbox) {
+    /// sandbox.fault_with(|request| (request.provider == Provider::FomoPay).then(|| Fault::status(503)));
+    /// # }
+    /// ```
     pub fn fault_with(&self, choose: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
         self.state.faults.choose_with(Arc::new(Mutex::new(choose)));
     }

@@ -34,6 +34,16 @@ impl Sandbox {
     /// A client with your own settings or dialect, pointed at one of the sandbox's providers. It sends
     /// [`SECRET`](Self::SECRET) unless the builder has a secret.
     ///
+    /// ```
+    /// use onceward::sandbox::{Provider, Sandbox};
+    /// use onceward::{RetryPolicy, unplug};
+    ///
+    /// let sandbox = Sandbox::start()?;
+    /// let builder = unplug::Client::builder().retry(RetryPolicy::default().attempts(1));
+    /// let unplug = sandbox.client(builder, Provider::Unplug);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Panics
     ///
     /// If the builder has an unusable setting.

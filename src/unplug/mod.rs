@@ -31,6 +31,13 @@ impl Client {
     /// unPLUG keeps such a call's key per member, so a write in doubt can be resent under that member's
     /// next token. Pass a [`Credential`] to have expired tokens refreshed.
     ///
+    /// ```
+    /// # async fn example(unplug: onceward::unplug::Client, token: String, redemption: serde_json::Value)
+    /// # -> Result<(), onceward::Error> {
+    /// unplug.as_member("m_1", token)?.redemptions().create(&redemption).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the id or the token is empty or malformed.

@@ -22,6 +22,10 @@ pub struct NewOrder {
 
 impl NewOrder {
     /// An order with your own id for it, which must be unique in your brand.
+    ///
+    /// ```
+    /// let order = onceward::unplug::NewOrder::new("till-4-0381").placed_at("2027-01-04T12:00:00Z");
+    /// ```
     pub fn new(external_order_id: impl Into<String>) -> Self {
         Self { external_order_id: external_order_id.into(), placed_at: None, extra: Map::new() }
     }
@@ -47,6 +51,10 @@ pub struct PointsAdjustment {
 
 impl PointsAdjustment {
     /// An adjustment by so many points, for a reason such as `goodwill`.
+    ///
+    /// ```
+    /// let adjustment = onceward::unplug::PointsAdjustment::new(40, "goodwill").note("A late delivery");
+    /// ```
     pub fn new(points: i64, reason: impl Into<String>) -> Self {
         Self { note: None, points, reason: reason.into(), extra: Map::new() }
     }
