@@ -24,11 +24,11 @@ pub struct Builder<C = Client> {
     pub(crate) credential: Option<Credential>,
     account: Option<String>,
     base_url: Option<String>,
-    read_env: bool,
+    pub(super) read_env: bool,
     policy: RetryPolicy,
     pacing: Pacing,
     observers: Vec<Observer>,
-    network: Settings,
+    pub(super) network: Settings,
     pub(crate) clock: Clock,
     wrap: fn(Client) -> C,
 }
@@ -51,13 +51,14 @@ impl<C> Builder<C> {
                 before_attempt: Vec::new(),
                 customise: Vec::new(),
                 custom: None,
+                wraps_client: false,
             },
             clock: Clock::default(),
             wrap,
         }
     }
 
-    /// The secret: a string, or a [`Credential`] that can refresh.
+    /// The secret: a string, an [`OAuth`](crate::OAuth) client, or any other [`Credential`].
     pub fn secret(mut self, secret: impl Into<Credential>) -> Self {
         self.credential = Some(secret.into());
         self
@@ -182,7 +183,7 @@ impl<C> Builder<C> {
     /// Customises the HTTP client: proxies, root certificates, pooling and so on.
     ///
     /// Redirects and reqwest's own retries stay off, and loopback never goes through a proxy. Blocking calls
-    /// have connections of their own, for which a clone of `customise` runs.
+    /// and requests for OAuth tokens have connections of their own, for which a clone of `customise` runs.
     ///
     /// ```
     /// use onceward::{Client, Dialect, reqwest::Proxy};
@@ -195,7 +196,7 @@ impl<C> Builder<C> {
         mut self,
         customise: impl FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Clone + Send + 'static,
     ) -> Self {
-        self.network.customise.push([Box::new(customise.clone()), Box::new(customise)]);
+        self.network.customise.push(Box::new(move |http| customise.clone()(http)));
         self
     }
 
@@ -219,6 +220,11 @@ impl<C> Builder<C> {
     ///
     /// If the secret or the base URL is missing, or a setting is unusable.
     pub fn build(self) -> Result<C, Invalid> {
+        let wrap = self.wrap;
+        self.into_client().map(wrap)
+    }
+
+    pub(super) fn into_client(self) -> Result<Client, Invalid> {
         let Self {
             dialect,
             credential,
@@ -230,7 +236,7 @@ impl<C> Builder<C> {
             observers,
             network,
             clock,
-            wrap,
+            ..
         } = self;
         let dialect = dialect.prepared()?;
         policy.check()?;
@@ -262,8 +268,8 @@ impl<C> Builder<C> {
         };
 
         let connection = Connection::new(&dialect, &base_url, policy.attempt_timeout, network)?;
-        let shared = Shared { dialect, policy, pacing, connection, observers, clock: Arc::new(clock) };
-        Client::new(Arc::new(shared), account, credential).map(wrap)
+        let shared = Shared { dialect, policy, pacing, connection, observers, clock };
+        Client::new(Arc::new(shared), account, credential)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep, timeout_at};
@@ -12,7 +13,8 @@ use super::gate::{Caller, Pass};
 use super::observe::Step;
 use crate::advice::Advice;
 use crate::dialect::endpoint::Endpoint;
-use crate::error::{Error, Failure};
+use crate::error::Error;
+use crate::invalid::BoxError;
 use crate::operation::Operation;
 use crate::operation::path::split_query;
 use crate::pace::Signal;
@@ -31,35 +33,81 @@ pub(crate) struct Sending<'a> {
     pub operation: &'a Operation,
 }
 
+/// Makes a call's attempts.
+pub(crate) trait Sender: Send {
+    /// Makes the attempt that [`Action::Send`] asked for, and gives it up at `limit`.
+    fn attempt(
+        &mut self,
+        secret: &Secret,
+        limit: Instant,
+        sent_at: SystemTime,
+    ) -> impl Future<Output = AttemptResult> + Send;
+
+    /// The last attempt's answer is no longer needed whole.
+    fn discard_answer(&mut self) {}
+
+    /// Corrects what an error says, where the sender knows better.
+    fn amend(&self, _details: &mut Details) {}
+}
+
+/// Sends over the client's own connection.
+impl Sender for &Sending<'_> {
+    fn attempt(
+        &mut self,
+        secret: &Secret,
+        limit: Instant,
+        sent_at: SystemTime,
+    ) -> impl Future<Output = AttemptResult> + Send {
+        self.exchange(secret, limit, sent_at)
+    }
+}
+
 impl Sending<'_> {
     /// Sends the operation until it succeeds, is refused, or runs out of attempts or time.
-    pub async fn run(&self, started: Instant) -> Result<Receipt, Error> {
+    pub fn run(&self, started: Instant) -> impl Future<Output = Result<Receipt, Error>> {
+        self.run_with(self, started)
+    }
+
+    pub async fn run_with(&self, mut sender: impl Sender, started: Instant) -> Result<Receipt, Error> {
         let Self { client, rules: Rules { policy, .. }, operation } = *self;
         let deadline = started + policy.deadline;
         let (mut now, mut attempts, mut last, mut refreshed) = (started, 0, None, false);
+        let mut token_in_doubt = None::<Arc<Secret>>;
 
         let ending = loop {
             let caller = Caller { route: self.route(), started, now, attempts: operation.attempts() };
             let pass = client.gate().enter(caller, deadline).await;
-            let sent = Instant::now();
+            let mut sent = Instant::now();
             if sent >= now + Duration::from_millis(1) {
                 self.report(Step::Held { duration: sent - now });
             }
+
+            // After the wait, during which the key aged and the secret may have changed.
+            let (mut secret, mut sent_at, mut no_token) = (client.keyring().current(), client.now(), None);
+            if let Some(token) = token_in_doubt.take().filter(|token| !token.has_expired(sent_at)) {
+                secret = token;
+            } else if secret.is_due(sent_at) && pass.is_some() {
+                // Boxed, so that this rare step adds nothing to the size of every call.
+                no_token = Box::pin(client.renew_token(deadline)).await.err();
+                (secret, sent, sent_at) = (client.keyring().current(), Instant::now(), client.now());
+            }
             let Some(pass) = pass.filter(|_| sent < deadline) else {
                 // A 401 that a new secret has answered is no longer why the call fails.
-                let failed = last.take().filter(AttemptResult::may_pass);
+                let failed = no_token.map(|result| *result).or(last.take()).filter(AttemptResult::may_pass);
                 let last = last.insert(failed.unwrap_or(AttemptResult::unanswered(Cause::Held, None)));
                 break self.decide(Event::Stopped { last, attempts }, client.now());
             };
-
-            // After the wait, during which the key aged and the secret may have changed.
-            let (secret, sent_at) = (client.keyring().current(), client.now());
             match self.decide(Event::Ready { account: &secret.account, scope: secret.scope }, sent_at) {
                 Action::Send => attempts += 1,
                 ending => break ending,
             }
             let limit = deadline.min(sent + policy.attempt_timeout);
-            let result = last.insert(self.attempt(&secret, limit, sent_at).await);
+            // A token endpoint that has just refused is not asked again.
+            refreshed |= no_token.as_ref().is_some_and(|result| !result.may_pass());
+            let result = match no_token {
+                None => last.insert(sender.attempt(&secret, limit, sent_at).await),
+                Some(result) => last.insert(*result),
+            };
             now = Instant::now();
             // Calls that are not lined up keep their order only if the jitter does not grow.
             let in_turn = is_told_when(result.cause(), result.retry_after) && !pass.is_paced();
@@ -83,18 +131,22 @@ impl Sending<'_> {
             match action {
                 Action::Wait(duration) => {
                     result.answer.iter_mut().for_each(|answer| answer.abridge());
+                    sender.discard_answer();
+                    // The next token may not know the key, so the write stays with this one while it lasts.
+                    let stays = secret.scope_is_a_token() && self.rules.dialect.keys_per_secret;
+                    token_in_doubt = (stays && operation.history().get().is_in_doubt()).then_some(secret);
                     self.report(Step::Wait { duration, cause: result.cause().unwrap_or(Cause::Held) });
                     sleep(duration).await;
                 }
                 Action::RefreshSecret => {
                     refreshed = true;
-                    // Boxed, so that this rare step adds nothing to the size of every call.
                     let replaced =
                         Box::pin(timeout_at(deadline, client.keyring().refresh(&secret, sent))).await;
                     if !matches!(replaced, Ok(Ok(true))) {
                         result.source = replaced.ok().and_then(Result::err);
                         break self.decide(Event::Stopped { last: result, attempts }, client.now());
                     }
+                    sender.discard_answer();
                 }
                 ending => break ending,
             }
@@ -105,7 +157,9 @@ impl Sending<'_> {
                 Ok(Receipt { success, operation: operation.clone(), attempts, answer })
             }
             (Action::Fail(failure, advice), last) => {
-                Err(self.error(failure, advice, last, attempts, started.elapsed()))
+                let mut details = self.details(advice, last, attempts, started.elapsed());
+                sender.amend(&mut details);
+                Err(failure.with(details))
             }
             _ => unreachable!("a call ends in a failure, or in a success with its answer"),
         }
@@ -116,13 +170,29 @@ impl Sending<'_> {
         self.operation.history().update(|history| decide(&self.rules, request, history, event, now))
     }
 
-    /// Makes the attempt that [`Action::Send`] asked for, and gives it up at `limit`.
+    /// Makes the attempt that [`Action::Send`] asked for, and gives it up at `limit`. For a driver other than `run`.
+    ///
+    /// Under a token that has expired it fetches the next and sends nothing, as the driver must decide again.
     pub async fn attempt(&self, secret: &Secret, limit: Instant, sent_at: SystemTime) -> AttemptResult {
+        if secret.is_due(sent_at) {
+            match Box::pin(self.client.renew_token(limit)).await {
+                Err(result) => return *result,
+                Ok(()) if secret.has_expired(sent_at) => {
+                    let why = BoxError::from("its token had expired");
+                    return AttemptResult::unanswered(Cause::NotSent, Some(why.into()));
+                }
+                Ok(()) => {}
+            }
+        }
+        self.exchange(secret, limit, sent_at).await
+    }
+
+    async fn exchange(&self, secret: &Secret, limit: Instant, sent_at: SystemTime) -> AttemptResult {
         let connection = self.client.connection();
         let exchange = pin!(connection.exchange(self.operation, secret, self.rules.endpoint.returns_secret));
         let mut reply = match timeout_at(limit, exchange).await {
             Ok(Ok(reply)) => reply,
-            Ok(Err(error)) => return AttemptResult::unanswered(error.cause, Some(error.source.into())),
+            Ok(Err(error)) => return error.into(),
             Err(_) => return AttemptResult::unanswered(Cause::Timeout, None),
         };
         let oversize = reply.body.len() > connection.answer_limit;
@@ -135,26 +205,18 @@ impl Sending<'_> {
         }
     }
 
-    fn error(
+    fn details(
         &self,
-        failure: Failure,
         advice: Advice,
         last: Option<AttemptResult>,
         attempts: u32,
         elapsed: Duration,
-    ) -> Error {
+    ) -> Details {
         let operation = self.operation.known_as(&self.client.keyring().current().account);
         let cause = last.as_ref().and_then(AttemptResult::cause);
         let (answer, retry_after, source) =
             last.map_or_default(|last| (last.answer, last.retry_after, last.source));
-        failure.with(Details {
-            elapsed,
-            answer,
-            cause,
-            retry_after,
-            source,
-            ..Details::new(operation, attempts, advice)
-        })
+        Details { elapsed, answer, cause, retry_after, source, ..Details::new(operation, attempts, advice) }
     }
 
     /// Tells the gate what an attempt showed about the provider, if it showed anything.

@@ -6,7 +6,7 @@ pub(crate) mod builder;
 pub(crate) mod call;
 mod clock;
 pub(crate) mod credential;
-mod draft;
+pub(crate) mod draft;
 pub(crate) mod engine;
 pub(crate) mod gate;
 pub(crate) mod observe;
@@ -68,7 +68,7 @@ struct Shared {
     pacing: Pacing,
     connection: Connection,
     observers: Vec<Observer>,
-    clock: Arc<Clock>,
+    clock: Clock,
 }
 
 impl Client {
@@ -86,10 +86,10 @@ impl Client {
     }
 
     fn new(shared: Arc<Shared>, name: Option<String>, credential: Credential) -> Result<Self, Invalid> {
-        let Shared { dialect, connection, clock, .. } = &*shared;
+        let Shared { dialect, connection, .. } = &*shared;
         let selector = Some(fingerprint(&dialect.account_selector(&connection.headers)));
         let account = Account { provider: dialect.name.into(), name, selector, ..Account::default() };
-        let keyring = Keyring::new(dialect, credential, account, clock.clone())?;
+        let keyring = Keyring::new(shared.clone(), credential, account)?;
         let gate = Arc::new(Gate::new(shared.pacing));
         Ok(Self(Arc::new(Inner { shared, keyring, gate })))
     }
@@ -126,9 +126,11 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn generate_key(&self) -> IdempotencyKey {
+        let secret = self.keyring().current();
         match self.dialect() {
-            Dialect { keys_per_secret: true, name, .. } => {
-                IdempotencyKey::marked(name, self.keyring().current().scope)
+            // A token may be gone by the time that the key is first sent.
+            Dialect { keys_per_secret: true, name, .. } if !secret.scope_is_a_token() => {
+                IdempotencyKey::marked(name, secret.scope)
             }
             _ => IdempotencyKey::generate(),
         }
@@ -240,9 +242,9 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// If the secret is empty or malformed. The old one then stays.
+    /// If the secret is empty or malformed, or the credential is OAuth or a signer. The old one then stays.
     pub fn rotate_secret(&self, secret: impl Into<SecretString>) -> Result<(), Invalid> {
-        self.keyring().replace(&secret.into())
+        self.keyring().rotate(&secret.into())
     }
 
     /// Whether the answer to this operation holds a secret, and so must not be logged or stored.
@@ -290,7 +292,7 @@ impl Client {
         }
         let Inner { shared, keyring, gate } = &*self.0;
         let account = Account { member: Some(member.into()), ..Account::clone(&keyring.current().account) };
-        let keyring = Keyring::new(&shared.dialect, credential, account, shared.clock.clone())?;
+        let keyring = Keyring::new(shared.clone(), credential, account)?;
         Ok(Self(Arc::new(Inner { shared: shared.clone(), keyring, gate: gate.clone() })))
     }
 
@@ -329,7 +331,7 @@ impl Client {
         self.0.shared.clock.random()
     }
 
-    fn connection(&self) -> &Connection {
+    pub(crate) fn connection(&self) -> &Connection {
         &self.0.shared.connection
     }
 }

@@ -6,8 +6,8 @@ use crate::invalid::Invalid;
 use crate::operation::path::split_query;
 
 /// No message quotes the URL, which may hold a password.
-pub(super) fn parse(text: &str, allow_plain_http: bool) -> Result<Url, Invalid> {
-    let refuse = |cause: &str| Invalid::Setting(format!("the base URL {cause}"));
+pub(super) fn parse(what: &str, text: &str, allow_plain_http: bool) -> Result<Url, Invalid> {
+    let refuse = |cause: &str| Invalid::Setting(format!("the {what} {cause}"));
     let url =
         Url::parse(text.trim()).map_err(|why| refuse(&format!("is not like https://host/v1: {why}")))?;
     let fault = match url.scheme() {

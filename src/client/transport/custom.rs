@@ -3,13 +3,12 @@
 use std::pin::Pin;
 
 use bytes::Bytes;
-use http::{HeaderMap, Uri};
-use url::Url;
+use http::{HeaderMap, Method, Uri};
 
-use super::{Received, base_url};
+use super::Received;
 use crate::invalid::BoxError;
-use crate::operation::Request;
 use crate::problem::Cause;
+use crate::retry::classify::AttemptResult;
 
 /// Carries one attempt to the provider, in place of reqwest. A closure that returns a future is one.
 ///
@@ -71,6 +70,12 @@ impl TransportError {
     }
 }
 
+impl From<TransportError> for AttemptResult {
+    fn from(error: TransportError) -> Self {
+        Self::unanswered(error.cause, Some(error.source.into()))
+    }
+}
+
 type Sending<'a> = Pin<Box<dyn Future<Output = Result<http::Response<Bytes>, TransportError>> + Send + 'a>>;
 
 /// [`Transport`], in a form that can be boxed.
@@ -86,20 +91,24 @@ impl<T: Transport> DynTransport for T {
 
 pub(crate) type BoxTransport = Box<dyn DynTransport>;
 
-pub(super) async fn send(
-    transport: &BoxTransport,
-    base: &Url,
-    frozen: &Request,
+pub(crate) fn request(
+    method: Method,
+    url: &str,
     headers: HeaderMap,
+    body: Bytes,
+) -> Result<http::Request<Bytes>, TransportError> {
+    let (mut request, uri) =
+        (http::Request::new(body), Uri::try_from(url).map_err(TransportError::not_sent)?);
+    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+    Ok(request)
+}
+
+pub(super) fn send(
+    transport: &BoxTransport,
+    request: http::Request<Bytes>,
     limit: usize,
-) -> Result<Received, TransportError> {
-    let sending = {
-        let mut request = http::Request::new(frozen.body.clone());
-        let uri = Uri::try_from(String::from(base_url::join(base, &frozen.path)))
-            .map_err(TransportError::not_sent)?;
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (frozen.method.clone(), uri, headers);
-        transport.send_boxed(request)
-    };
-    Ok(sending.await?.map(|body| body[..body.len().min(limit.saturating_add(1))].to_vec()))
+) -> impl Future<Output = Result<Received, TransportError>> {
+    // Begun here, so that the future does not hold the request as well.
+    let sending = transport.send_boxed(request);
+    async move { Ok(sending.await?.map(|body| body[..body.len().min(limit.saturating_add(1))].to_vec())) }
 }

@@ -2,29 +2,32 @@
 
 mod base_url;
 pub(crate) mod custom;
-pub(super) mod network;
+mod headers;
+pub(crate) mod network;
 mod redact;
 mod unsent;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, Method};
 use url::Url;
 
 use self::custom::{BoxTransport, TransportError};
-use self::network::{Customise, Network};
+use self::network::{Customise, Network, Recipe};
 use super::credential::Secret;
-use super::trace;
 use crate::dialect::when::Reply;
 use crate::dialect::{Dialect, KeyPlace};
 use crate::invalid::Invalid;
-use crate::key::IdempotencyKey;
+use crate::operation::Operation;
 use crate::operation::headers::Headers;
-use crate::operation::{JSON, Operation};
+use crate::operation::path::split_query;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The most bytes of a token endpoint's answer that are read.
+const LONGEST_TOKEN_ANSWER: usize = 256 * 1024;
 
 pub(super) type BeforeAttempt = Box<dyn Fn(&Operation, &mut HeaderMap) + Send + Sync>;
 
@@ -34,9 +37,10 @@ pub(super) struct Settings {
     pub answer_limit: usize,
     pub headers: Vec<(String, String)>,
     pub before_attempt: Vec<BeforeAttempt>,
-    /// A copy of each for the connections of awaited calls, and one for those of blocking calls.
-    pub customise: Vec<[Customise; 2]>,
+    pub customise: Vec<Customise>,
     pub custom: Option<BoxTransport>,
+    /// A middleware sends its attempts through the client that it wraps, so it needs no connections.
+    pub wraps_client: bool,
 }
 
 /// A client's way to its provider.
@@ -45,29 +49,24 @@ pub(crate) struct Connection {
     /// The client's own, for every request.
     pub headers: Headers,
     carrier: Carrier,
+    recipe: Arc<Recipe>,
+    allow_plain_http: bool,
     before_attempt: Vec<BeforeAttempt>,
-    auth_header: HeaderName,
+    pub auth_header: HeaderName,
     /// The key's header, and whether the key is quoted in it.
-    key_header: Option<(HeaderName, bool)>,
+    pub key_header: Option<(HeaderName, bool)>,
+    pub account_headers: Vec<HeaderName>,
     pub answer_limit: usize,
 }
 
 enum Carrier {
     Network(Network),
     Custom(BoxTransport),
+    Wrapped,
 }
 
 /// An answer whose body is one byte over the limit if it was longer than that.
 type Received = http::Response<Vec<u8>>;
-
-/// Lends a key's text to its header, which spares a copy.
-struct KeyText(IdempotencyKey);
-
-impl AsRef<[u8]> for KeyText {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_str().as_bytes()
-    }
-}
 
 impl Connection {
     pub(super) fn new(
@@ -76,15 +75,24 @@ impl Connection {
         timeout: Duration,
         settings: Settings,
     ) -> Result<Self, Invalid> {
-        let Settings { allow_plain_http, answer_limit, headers, before_attempt, customise, custom } =
-            settings;
-        let base = base_url::parse(base, allow_plain_http)?;
+        let Settings {
+            allow_plain_http,
+            answer_limit,
+            headers,
+            before_attempt,
+            customise,
+            custom,
+            wraps_client,
+        } = settings;
+        let base = base_url::parse("base URL", base, allow_plain_http)?;
+        if custom.is_some() && !customise.is_empty() {
+            return Err(Invalid::Setting("`http` does not apply to a transport of your own".into()));
+        }
+        let recipe = Arc::new(Recipe::new(timeout, customise));
         let carrier = match custom {
-            None => Carrier::Network(Network::new(dialect, &base, timeout, customise)?),
-            Some(custom) if customise.is_empty() => Carrier::Custom(custom),
-            Some(_) => {
-                return Err(Invalid::Setting("`http` does not apply to a transport of your own".into()));
-            }
+            Some(custom) => Carrier::Custom(custom),
+            None if wraps_client => Carrier::Wrapped,
+            None => Carrier::Network(Network::new(dialect, &base, recipe.clone())?),
         };
         let name = |name: &str| HeaderName::try_from(name).expect("the dialect's headers have been checked");
         let key_header = match &dialect.key_place {
@@ -92,14 +100,16 @@ impl Connection {
             KeyPlace::QuotedHeader(header) => Some((name(header), true)),
             KeyPlace::Field(_) => None,
         };
-        let auth_header = name(&dialect.auth.0);
         let mut connection = Self {
             base,
             headers: Headers::default(),
             carrier,
+            recipe,
+            allow_plain_http,
             before_attempt,
-            auth_header,
+            auth_header: name(&dialect.auth.0),
             key_header,
+            account_headers: dialect.account_headers.iter().map(|header| name(header)).collect(),
             answer_limit,
         };
         for (name, value) in &headers {
@@ -111,13 +121,6 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Refuses the secret's header and the key's.
-    pub fn check_header(&self, name: &str) -> Result<(), String> {
-        let mut ours = self.key_header.iter().map(|(name, _)| name).chain([&self.auth_header]);
-        (!ours.any(|ours| ours.as_str().eq_ignore_ascii_case(name.trim())))
-            .ok_or_else(|| format!("the header {name:?} is set by the client itself"))
-    }
-
     /// Makes one attempt. Unless the answer `holds_secret` on purpose, our own is starred out of it.
     pub async fn exchange(
         &self,
@@ -125,54 +128,62 @@ impl Connection {
         secret: &Secret,
         holds_secret: bool,
     ) -> Result<Reply, TransportError> {
-        let (request, headers) = (operation.request(), self.headers_for(operation, secret));
-        let (mut head, mut body) = match &self.carrier {
-            Carrier::Network(network) => {
-                network.send(&self.base, request, headers, self.answer_limit).await?
-            }
-            Carrier::Custom(custom) => {
-                custom::send(custom, &self.base, request, headers, self.answer_limit).await?
-            }
+        let (frozen, mut headers) = (operation.request(), self.headers_for(operation, secret));
+        let request = |headers| {
+            let url = base_url::join(&self.base, &frozen.path);
+            custom::request(frozen.method.clone(), url.as_str(), headers, frozen.body.clone())
+        };
+        if secret.signer.is_some() {
+            headers = self.sign(secret, request(headers)?)?;
         }
-        .into_parts();
-        redact::headers(&mut head.headers, secret);
-        if !(holds_secret && head.status.is_success()) {
-            redact::bytes(&mut body, secret);
-        }
-        // Not from a body that is over the limit, whose length must still show that.
-        if body.starts_with(BYTE_ORDER_MARK) && body.len() <= self.answer_limit {
-            body.drain(..BYTE_ORDER_MARK.len());
-        }
-        Ok(Reply { status: head.status, headers: head.headers, body: Bytes::from(body) })
+        let received = match &self.carrier {
+            Carrier::Network(network) => network.send(&self.base, frozen, headers, self.answer_limit).await?,
+            Carrier::Custom(custom) => custom::send(custom, request(headers)?, self.answer_limit).await?,
+            Carrier::Wrapped => unreachable!("a middleware makes its own attempts"),
+        };
+        Ok(self.reply(received, secret, holds_secret))
     }
 
-    fn headers_for(&self, operation: &Operation, secret: &Secret) -> HeaderMap {
-        let request = operation.request();
-        // With room for those that reqwest and hyper add.
-        let mut headers = HeaderMap::with_capacity(self.headers.iter().len() + 8);
-        let shared = self.headers.iter().filter(|(name, _)| request.headers.get(name.as_str()).is_none());
-        for (name, value) in shared.chain(request.headers.iter()) {
-            headers.append(name, value.clone());
+    /// An answer as the dialect's rules are to see it, and as errors may show it.
+    #[inline]
+    pub fn reply(&self, received: Received, secret: &Secret, holds_secret: bool) -> Reply {
+        let (mut head, mut body) = received.into_parts();
+        for text in &secret.hidden {
+            redact::headers(&mut head.headers, text);
+            if !(holds_secret && head.status.is_success()) {
+                redact::bytes(&mut body, text);
+            }
         }
-        if !request.body.is_empty() && !headers.contains_key(CONTENT_TYPE) {
-            headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
-        } else if request.body.is_empty() && !request.method.is_safe() {
-            // Some gateways refuse a write that does not state its length.
-            headers.insert(CONTENT_LENGTH, const { HeaderValue::from_static("0") });
+        // Not from a success that is over the limit, whose length must still show that.
+        if body.starts_with(BYTE_ORDER_MARK) && (body.len() <= self.answer_limit || !head.status.is_success())
+        {
+            body.drain(..BYTE_ORDER_MARK.len());
         }
-        trace::inject(&mut headers);
-        self.before_attempt.iter().for_each(|add| add(operation, &mut headers));
+        Reply { status: head.status, headers: head.headers, body: Bytes::from(body) }
+    }
 
-        // Last, so that nothing can replace them.
-        headers.insert(&self.auth_header, secret.header.clone());
-        if let (Some((name, quoted)), Some(key)) = (&self.key_header, &request.key) {
-            let value = match quoted {
-                // For printable ASCII, JSON's quoting is that of a structured header.
-                true => HeaderValue::try_from(serde_json::Value::from(key.as_str()).to_string()),
-                false => HeaderValue::from_maybe_shared(Bytes::from_owner(KeyText(key.clone()))),
-            };
-            headers.insert(name, value.expect("a key is printable ASCII"));
+    /// Held to the same rules as the base URL, but that it may have a query.
+    pub fn token_url(&self, text: &str) -> Result<Url, Invalid> {
+        let (start, query) = split_query(text);
+        let mut url = base_url::parse("token URL", start, self.allow_plain_http)?;
+        url.set_query(query);
+        Ok(url)
+    }
+
+    /// Asks for a token. That is rare and goes to another host, so it keeps no connection.
+    pub async fn post_once(
+        &self,
+        url: Url,
+        headers: HeaderMap,
+        form: String,
+    ) -> Result<Received, TransportError> {
+        if let Carrier::Custom(custom) = &self.carrier {
+            let request = custom::request(Method::POST, url.as_str(), headers, form.into())?;
+            return custom::send(custom, request, LONGEST_TOKEN_ANSWER).await;
         }
-        headers
+        let http = self.recipe.build(&url).map_err(TransportError::not_sent)?;
+        let response =
+            http.post(url).headers(headers).body(form).send().await.map_err(network::unanswered)?;
+        network::receive(response, LONGEST_TOKEN_ANSWER).await
     }
 }

@@ -1,7 +1,7 @@
 //! Sends over reqwest.
 
 use std::cell::Cell;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Version};
@@ -15,6 +15,7 @@ use crate::dialect::Dialect;
 use crate::invalid::Invalid;
 use crate::operation::Request;
 use crate::problem::Cause;
+use crate::sync::lock;
 
 /// An HTTP/2 connection that owes an answer is pinged after this much silence…
 const PING_AFTER: Duration = Duration::from_secs(4);
@@ -24,8 +25,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A burst of calls must not keep every file descriptor that it opened.
 const IDLE_CONNECTIONS: usize = 128;
 
-pub(in crate::client) type Customise =
-    Box<dyn FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send>;
+pub(in crate::client) type Customise = Box<dyn Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder + Send>;
 
 /// Builds a pool of connections on first use.
 type LazyPool = LazyLock<Pool, Box<dyn FnOnce() -> Pool + Send>>;
@@ -46,24 +46,13 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn new(
-        dialect: &Dialect,
-        base: &Url,
-        timeout: Duration,
-        customise: Vec<[Customise; 2]>,
-    ) -> Result<Self, Invalid> {
+    pub fn new(dialect: &Dialect, base: &Url, recipe: Arc<Recipe>) -> Result<Self, Invalid> {
         let fixed = dialect.endpoints().iter().filter_map(|endpoint| endpoint.template());
         let urls = fixed.filter(|path| !path.contains('{')).map(|path| (path, join(base, path))).collect();
-        let (first, second): (Vec<_>, Vec<_>) = customise.into_iter().map(Into::into).unzip();
-        let (http, base) = (http_client(base, timeout, first)?, base.clone());
-        Ok(Self {
-            http,
-            blocking: LazyLock::new(Box::new(move || http_client(&base, timeout, second))),
-            urls,
-        })
+        let (http, base) = (recipe.build(base)?, base.clone());
+        Ok(Self { http, blocking: LazyLock::new(Box::new(move || recipe.build(&base))), urls })
     }
 
-    /// Reads no more of the answer than shows that it is over the `limit`.
     pub fn send(
         &self,
         base: &Url,
@@ -83,30 +72,38 @@ impl Network {
         let pending = http.map(|http| http.execute(request));
         async move {
             let pending = pending.map_err(|why| TransportError::not_sent(why.to_string()))?;
-            let mut response = pending.await.map_err(|error| match witness.shows_unsent(&error) {
+            let response = pending.await.map_err(|error| match witness.shows_unsent(&error) {
                 true => TransportError { cause: Cause::NotSent, source: error.without_url().into() },
                 false => unanswered(error),
             })?;
-            let expected = response.content_length().and_then(|length| usize::try_from(length).ok());
-            // Copied out, since the chunks would keep the connection's whole buffer alive.
-            let mut body = Vec::with_capacity(expected.unwrap_or(0).min(limit).min(1 << 24));
-            // HTTP/2 would reset a stream that is dropped before its end has been seen.
-            let whole = expected.filter(|_| response.version() == Version::HTTP_11);
-            while body.len() <= limit
-                && Some(body.len()) != whole
-                && let Some(chunk) = response.chunk().await.map_err(unanswered)?
-            {
-                body.extend_from_slice(&chunk[..chunk.len().min((limit - body.len()).saturating_add(1))]);
-            }
-            let mut received = Received::new(body);
-            (*received.status_mut(), *received.headers_mut()) =
-                (response.status(), std::mem::take(response.headers_mut()));
-            Ok(received)
+            receive(response, limit).await
         }
     }
 }
 
-fn unanswered(error: reqwest::Error) -> TransportError {
+/// Reads no more of the answer than shows that it is over the `limit`.
+pub(super) async fn receive(
+    mut response: reqwest::Response,
+    limit: usize,
+) -> Result<Received, TransportError> {
+    let expected = response.content_length().and_then(|length| usize::try_from(length).ok());
+    // Copied out, since the chunks would keep the connection's whole buffer alive.
+    let mut body = Vec::with_capacity(expected.unwrap_or(0).min(limit).min(1 << 24));
+    // HTTP/2 would reset a stream that is dropped before its end has been seen.
+    let whole = expected.filter(|_| response.version() == Version::HTTP_11);
+    while body.len() <= limit
+        && Some(body.len()) != whole
+        && let Some(chunk) = response.chunk().await.map_err(unanswered)?
+    {
+        body.extend_from_slice(&chunk[..chunk.len().min((limit - body.len()).saturating_add(1))]);
+    }
+    let mut received = Received::new(body);
+    (*received.status_mut(), *received.headers_mut()) =
+        (response.status(), std::mem::take(response.headers_mut()));
+    Ok(received)
+}
+
+pub(crate) fn unanswered(error: reqwest::Error) -> TransportError {
     // With redirects and reqwest's retries off, a failure to connect proves that nothing was sent.
     if error.is_connect() {
         TransportError::not_sent(error.without_url())
@@ -117,46 +114,60 @@ fn unanswered(error: reqwest::Error) -> TransportError {
     }
 }
 
-fn http_client(base: &Url, timeout: Duration, customise: Vec<Customise>) -> Pool {
-    if base.scheme() == "https"
-        && cfg!(not(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls")))
-    {
-        return Err(Invalid::Setting(
-            "the base URL needs TLS; enable the feature `rustls` or `native-tls`".into(),
-        ));
+/// How this client's reqwest clients are built.
+pub(super) struct Recipe {
+    attempt_timeout: Duration,
+    /// Behind a lock only because users' closures need not be `Sync`.
+    customise: Mutex<Vec<Customise>>,
+}
+
+impl Recipe {
+    pub fn new(attempt_timeout: Duration, customise: Vec<Customise>) -> Self {
+        Self { attempt_timeout, customise: Mutex::new(customise) }
     }
-    // reqwest would panic.
-    #[cfg(all(feature = "rustls-no-provider", not(any(feature = "rustls", feature = "native-tls"))))]
-    if rustls::crypto::CryptoProvider::get_default().is_none() {
-        return Err(Invalid::Setting(
-            "rustls has no crypto provider; call `install_default` on yours before building a client".into(),
-        ));
+
+    pub fn build(&self, base: &Url) -> Pool {
+        if base.scheme() == "https"
+            && cfg!(not(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls")))
+        {
+            return Err(Invalid::Setting(
+                "the base URL needs TLS; enable the feature `rustls` or `native-tls`".into(),
+            ));
+        }
+        // reqwest would panic.
+        #[cfg(all(feature = "rustls-no-provider", not(any(feature = "rustls", feature = "native-tls"))))]
+        if rustls::crypto::CryptoProvider::get_default().is_none() {
+            return Err(Invalid::Setting(
+                "rustls has no crypto provider; call `install_default` on yours before building a client"
+                    .into(),
+            ));
+        }
+        let mut builder = reqwest::Client::builder()
+            .user_agent(HeaderValue::from_static(concat!("onceward/", env!("CARGO_PKG_VERSION"))))
+            // Shorter than an attempt, so that a connection that hangs is known to have sent nothing.
+            .connect_timeout(self.attempt_timeout.mul_f64(0.8))
+            .http2_keep_alive_interval(PING_AFTER)
+            .http2_keep_alive_timeout(PING_TIMEOUT)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS);
+        #[cfg(feature = "native-tls")]
+        {
+            builder = builder.tls_backend_native();
+        }
+        #[cfg(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls"))]
+        if base.scheme() == "http" && is_loopback(base) {
+            // The system's certificates are slow to load, may be missing, and are of no use here.
+            builder = builder.tls_certs_only([]);
+        }
+        builder = lock(&self.customise).iter().fold(builder, |builder, customise| customise(builder));
+        if is_loopback(base) {
+            builder = builder.no_proxy();
+        }
+        builder.redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never()).build().map_err(
+            |error| {
+                let cause =
+                    std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+                Invalid::Setting(format!("the HTTP client cannot be built: {cause}"))
+            },
+        )
     }
-    let mut builder = reqwest::Client::builder()
-        .user_agent(HeaderValue::from_static(concat!("onceward/", env!("CARGO_PKG_VERSION"))))
-        // Shorter than an attempt, so that a connection that hangs is known to have sent nothing.
-        .connect_timeout(timeout.mul_f64(0.8))
-        .http2_keep_alive_interval(PING_AFTER)
-        .http2_keep_alive_timeout(PING_TIMEOUT)
-        .pool_max_idle_per_host(IDLE_CONNECTIONS);
-    #[cfg(feature = "native-tls")]
-    {
-        builder = builder.tls_backend_native();
-    }
-    #[cfg(any(feature = "rustls", feature = "rustls-no-provider", feature = "native-tls"))]
-    if base.scheme() == "http" && is_loopback(base) {
-        // The system's certificates are slow to load, may be missing, and are of no use here.
-        builder = builder.tls_certs_only([]);
-    }
-    builder = customise.into_iter().fold(builder, |builder, customise| customise(builder));
-    if is_loopback(base) {
-        builder = builder.no_proxy();
-    }
-    builder.redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never()).build().map_err(
-        |error| {
-            let cause =
-                std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            Invalid::Setting(format!("the HTTP client cannot be built: {cause}"))
-        },
-    )
 }

@@ -2,14 +2,13 @@
 
 use http::{HeaderMap, HeaderValue};
 use memchr::memchr2;
-
-use crate::client::credential::Secret;
+use memchr::memmem::Finder;
 
 /// A shorter secret, as tests use, could be an ordinary word in an answer.
 const SHORTEST: usize = 12;
 
-pub(super) fn headers(headers: &mut HeaderMap, secret: &Secret) {
-    for value in headers.values_mut().filter(|value| value.len() >= secret.text.needle().len()) {
+pub(super) fn headers(headers: &mut HeaderMap, secret: &Finder<'_>) {
+    for value in headers.values_mut().filter(|value| value.len() >= secret.needle().len()) {
         let mut text = value.as_bytes().to_vec();
         if bytes(&mut text, secret) {
             *value = HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static("***"));
@@ -18,13 +17,13 @@ pub(super) fn headers(headers: &mut HeaderMap, secret: &Secret) {
 }
 
 /// Also finds it behind JSON's escapes and percent-encoding. Returns whether it was there.
-pub(super) fn bytes(text: &mut [u8], secret: &Secret) -> bool {
-    let needle = secret.text.needle();
+pub(super) fn bytes(text: &mut [u8], secret: &Finder<'_>) -> bool {
+    let needle = secret.needle();
     if needle.len() < SHORTEST {
         return false;
     }
     let (mut from, mut found) = (0, false);
-    while let Some(at) = secret.text.find(&text[from..]) {
+    while let Some(at) = secret.find(&text[from..]) {
         text[from + at..][..needle.len()].fill(b'*');
         (from, found) = (from + at + needle.len(), true);
     }
