@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use onceward::IdempotencyKey;
-use onceward::outbox::{self, Queue, SqliteOutbox, Worker};
+use onceward::outbox::{self, NewEntry, Queue, SqliteOutbox, Worker};
 use onceward::sandbox::Sandbox;
 use onceward::unplug::{self, NewOrder, OrderOutcome};
 use serde::Deserialize;
@@ -51,21 +51,21 @@ impl App {
     async fn open(folder: &std::path::Path, unplug: unplug::Client) -> Result<Self, Failure> {
         let outbox = SqliteOutbox::connect(&format!("sqlite://{}/shop.db", folder.display())).await?;
         let table = "CREATE TABLE IF NOT EXISTS orders (number TEXT PRIMARY KEY, cents INTEGER NOT NULL,
-            key TEXT NOT NULL UNIQUE, placed_at INTEGER NOT NULL DEFAULT (unixepoch()), unplug_id TEXT)";
+            placed_at INTEGER NOT NULL DEFAULT (unixepoch()), credit TEXT NOT NULL DEFAULT 'pending', unplug_id TEXT)";
         sqlx::query(table).execute(outbox.pool()).await?;
 
         Ok(Self { queue: outbox.queue("main-brand", &unplug)?, outbox, unplug })
     }
 
-    /// Saves unPLUG's id on the order's row, in the transaction that marks its entry done.
+    /// Saves how each order's entry ended, and unPLUG's id, in the transaction that ends the entry.
     fn worker(&self) -> Worker<Sqlite> {
-        self.queue.worker().on_done(|database, entry| {
-            Box::pin(async move {
-                let outcome: OrderOutcome = entry.outcome()?;
-                let save = sqlx::query("UPDATE orders SET unplug_id = ? WHERE key = ?");
-                save.bind(outcome.order_id()).bind(entry.key()).execute(database).await?;
-                Ok(())
-            })
+        self.queue.worker().on_end(async |database, entry| {
+            let credited: Option<OrderOutcome> = entry.outcome().ok();
+            let save = sqlx::query("UPDATE orders SET credit = ?, unplug_id = ? WHERE number = ?");
+            let save =
+                save.bind(entry.state().to_string()).bind(credited.as_ref().map(OrderOutcome::order_id));
+            save.bind(entry.reference()).execute(database).await?;
+            Ok(())
         })
     }
 
@@ -80,13 +80,14 @@ impl App {
     async fn take(&self, order: &Order) -> Result<(), outbox::Error> {
         let key = IdempotencyKey::derive("order", [&order.number]);
         let mut transaction = self.outbox.begin().await?;
-        let insert = "INSERT INTO orders (number, cents, key) VALUES (?, ?, ?)
-            ON CONFLICT DO UPDATE SET key = key RETURNING placed_at";
-        let insert = sqlx::query_scalar(insert).bind(&order.number).bind(order.cents).bind(&key);
+        let insert = "INSERT INTO orders (number, cents) VALUES (?, ?)
+            ON CONFLICT DO UPDATE SET number = number RETURNING placed_at";
+        let insert = sqlx::query_scalar(insert).bind(&order.number).bind(order.cents);
         let placed_at: i64 = insert.fetch_one(&mut *transaction).await?;
 
         let credit = NewOrder::new(&order.number).placed_at(placed_at).with("cents", order.cents);
-        self.queue.enqueue(&mut transaction, self.unplug.orders().create(&credit).key(key)).await?;
+        let entry = NewEntry::new(self.unplug.orders().create(&credit).key(key)).reference(&order.number);
+        self.queue.enqueue(&mut transaction, entry).await?;
         Ok(transaction.commit().await?)
     }
 }
@@ -100,9 +101,11 @@ async fn take_order(State(app): State<App>, Json(order): Json<Order>) -> StatusC
 }
 
 async fn show_order(State(app): State<App>, Path(number): Path<String>) -> Result<Json<Value>, StatusCode> {
-    let select = sqlx::query_scalar("SELECT unplug_id FROM orders WHERE number = ?").bind(&number);
-    let found: Option<Option<String>> = select.fetch_optional(app.outbox.pool()).await.map_err(internal)?;
-    Ok(Json(json!({ "number": number, "unplug_id": found.ok_or(StatusCode::NOT_FOUND)? })))
+    let select = sqlx::query_as("SELECT credit, unplug_id FROM orders WHERE number = ?").bind(&number);
+    let found: Option<(String, Option<String>)> =
+        select.fetch_optional(app.outbox.pool()).await.map_err(internal)?;
+    let (credit, unplug_id) = found.ok_or(StatusCode::NOT_FOUND)?;
+    Ok(Json(json!({ "number": number, "credit": credit, "unplug_id": unplug_id })))
 }
 
 fn internal(error: impl std::fmt::Display) -> StatusCode {

@@ -56,11 +56,6 @@ impl Receipt {
         }
     }
 
-    /// Refuses an answer that no type could be decoded from.
-    pub(crate) fn check_json(self) -> Result<Self, Error> {
-        self.decode::<IgnoredAny>().map(|response| response.receipt)
-    }
-
     fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
         let parsed = match self.answer.body.trim_ascii() {
             // Fine for any type that requires nothing.

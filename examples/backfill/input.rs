@@ -30,13 +30,26 @@ struct Fields<'a> {
     body: Option<&'a RawValue>,
     key: Option<String>,
     first_sent_at: Option<Moment>,
+    group: Option<String>,
+    not_before: Option<Moment>,
+    expires_at: Option<Moment>,
+    urgent: Option<bool>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`first_sent_at` is neither Unix seconds nor text")]
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a time is neither Unix seconds nor text")]
 enum Moment {
     Seconds(f64),
     Text(String),
+}
+
+impl From<Moment> for Timestamp {
+    fn from(moment: Moment) -> Self {
+        match moment {
+            Moment::Seconds(seconds) => (seconds as i64).into(),
+            Moment::Text(text) => text.into(),
+        }
+    }
 }
 
 /// The lines that are not blank, read as they are needed.
@@ -72,22 +85,52 @@ fn read(input: &mut impl BufRead, number: u64) -> io::Result<Option<Line>> {
 
 impl Line {
     pub fn operation(&self, client: &Client) -> Result<Operation, Failure> {
+        let fields = self.fields()?;
+        let Fields { group, not_before, expires_at, urgent, .. } = &fields;
+        if group.is_some() || not_before.is_some() || expires_at.is_some() || urgent.is_some() {
+            return Err("`group`, `not_before`, `expires_at` and `urgent` need --outbox".into());
+        }
+        fields.operation(client)
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub fn entry(&self, client: &Client) -> Result<onceward::outbox::NewEntry<Operation>, Failure> {
+        let fields = self.fields()?;
+        let operation = fields.operation(client)?;
+        let named = fields.key.or_else(|| key_in_body(fields.body));
+        if named.is_none() || named.as_deref() != operation.key().map(IdempotencyKey::as_str) {
+            return Err("with --outbox a line needs a key, or a second run would send it again".into());
+        }
+        let mut entry = onceward::outbox::NewEntry::new(operation);
+        if let Some(name) = fields.group {
+            entry = entry.group(name);
+        }
+        if let Some(time) = fields.not_before {
+            entry = entry.not_before(time);
+        }
+        if let Some(time) = fields.expires_at {
+            entry = entry.expires_at(time);
+        }
+        Ok(if fields.urgent == Some(true) { entry.urgent() } else { entry })
+    }
+
+    fn fields(&self) -> Result<Fields<'_>, Failure> {
         let text = self.text.as_deref().ok_or("the line is longer than 64 MiB")?;
         if !text.trim_ascii_start().starts_with(b"{") {
             return Err("the line is not a JSON object in UTF-8".into());
         }
-        let fields: Fields<'_> =
-            serde_json::from_slice(text).map_err(|why| format!("the line cannot be read: {why}"))?;
-        let method: Method = fields.method.as_deref().unwrap_or("POST").trim().parse()?;
-        let call = match fields.body {
-            Some(json) => client.request(method, &fields.path, &Exact { json, depth: 0 }),
-            None => client.request_bytes(method, &fields.path, ""),
+        Ok(serde_json::from_slice(text).map_err(|why| format!("the line cannot be read: {why}"))?)
+    }
+}
+
+impl Fields<'_> {
+    fn operation(&self, client: &Client) -> Result<Operation, Failure> {
+        let method: Method = self.method.as_deref().unwrap_or("POST").trim().parse()?;
+        let call = match self.body {
+            Some(json) => client.request(method, &self.path, &Exact { json, depth: 0 }),
+            None => client.request_bytes(method, &self.path, ""),
         };
-        let since = fields.first_sent_at.map(|moment| match moment {
-            Moment::Seconds(seconds) => Timestamp::from(seconds as i64),
-            Moment::Text(text) => text.into(),
-        });
-        let key = match (fields.key, since) {
+        let key = match (&self.key, self.first_sent_at.clone()) {
             (Some(key), None) => IdempotencyKey::new(key)?,
             (Some(key), Some(since)) => IdempotencyKey::stored(key, since)?,
             (None, None) => return Ok(call.freeze()?),
@@ -95,19 +138,10 @@ impl Line {
                 let keyless = || {
                     Invalid::Operation("it was sent before, so it needs the `key` that it had then".into())
                 };
-                let key = key_in_body(fields.body).ok_or_else(keyless)?;
-                IdempotencyKey::stored(key, since)?
+                IdempotencyKey::stored(key_in_body(self.body).ok_or_else(keyless)?, since)?
             }
         };
         Ok(call.key(key).freeze()?)
-    }
-
-    /// Whether the line names its key, so that a second run would send the same one.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub fn names_key(&self, operation: &Operation) -> bool {
-        let fields = self.text.as_deref().and_then(|text| serde_json::from_slice::<Fields<'_>>(text).ok());
-        let named = fields.and_then(|fields| fields.key.or_else(|| key_in_body(fields.body)));
-        named.is_some() && named.as_deref() == operation.key().map(IdempotencyKey::as_str)
     }
 }
 

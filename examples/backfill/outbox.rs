@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use onceward::outbox::{EntryId, Error, Outbox, Queue, Store};
+use onceward::outbox::{EntryId, Error, NewEntry, Outbox, Queue, State, Store};
 use onceward::{Client, Operation};
 
 use crate::report::{Printer, Report};
@@ -31,12 +31,7 @@ async fn run<DB: Store>(outbox: Outbox<DB>, client: &Client, options: &Options) 
     let mut lines = Vec::new();
     let mut batches = std::pin::pin!(input::lines().try_chunks(BATCH));
     while let Some(batch) = batches.try_next().await? {
-        let operations = batch.iter().map(|line| match line.operation(client) {
-            Ok(operation) if line.names_key(&operation) => Ok(operation),
-            Ok(_) => Err("with --outbox a line needs a key, or a second run would send it again".into()),
-            Err(why) => Err(why),
-        });
-        let stored = store(&outbox, &queue, operations.collect()).await?;
+        let stored = store(&outbox, &queue, batch.iter().map(|line| line.entry(client)).collect()).await?;
         lines.extend(batch.iter().map(|line| line.number).zip(stored));
     }
 
@@ -63,21 +58,21 @@ async fn run<DB: Store>(outbox: Outbox<DB>, client: &Client, options: &Options) 
 async fn store<DB: Store>(
     outbox: &Outbox<DB>,
     queue: &Queue<DB>,
-    operations: Vec<Result<Operation, Failure>>,
+    entries: Vec<Result<NewEntry<Operation>, Failure>>,
 ) -> Result<Vec<Result<EntryId, Box<Report>>>, Error> {
     let mut transaction = outbox.begin().await?;
     // All at once if that works. Otherwise one by one, so that each bad line gets its own result.
-    let mut tickets = match queue.enqueue_all(&mut transaction, operations.iter().flatten()).await {
+    let mut tickets = match queue.enqueue_all(&mut transaction, entries.iter().flatten().cloned()).await {
         Ok(tickets) => tickets.into_iter(),
         Err(Error::Conflict { .. } | Error::Invalid(_)) => Vec::new().into_iter(),
         Err(error) => return Err(error),
     };
     let mut stored = Vec::new();
-    for operation in operations {
-        let ticket = match operation {
-            Ok(operation) => match tickets.next() {
+    for entry in entries {
+        let ticket = match entry {
+            Ok(entry) => match tickets.next() {
                 Some(ticket) => Ok(ticket),
-                None => queue.enqueue(&mut transaction, operation).await,
+                None => queue.enqueue(&mut transaction, entry).await,
             },
             Err(why) => {
                 stored.push(Err(Report::unusable(why).into()));
@@ -101,7 +96,7 @@ async fn store<DB: Store>(
 }
 
 async fn recorded<DB: Store>(queue: &Queue<DB>, client: &Client, id: EntryId) -> Result<Report, Error> {
-    let entry = queue.settled(id).await?;
+    let entry = queue.entry(id).await?;
     let mut report = match entry.outcome() {
         Ok(outcome) => Report::of_call(client, &Ok(outcome)),
         Err(Error::Rejected(error) | Error::Unreadable(error)) => Report::of_call(client, &Err(error)),
@@ -110,14 +105,15 @@ async fn recorded<DB: Store>(queue: &Queue<DB>, client: &Client, id: EntryId) ->
             report.error = Some("needs_review");
             report
         }
-        Err(cancelled @ Error::Cancelled(_)) => {
-            let mut report = Report::invalid(cancelled);
-            let in_doubt = entry.in_doubt_since().is_some();
-            (report.error, report.effect) = if in_doubt {
-                (Some("needs_review"), Some("unknown"))
-            } else {
-                (Some("rejected"), report.effect)
-            };
+        Err(why @ (Error::Cancelled(_) | Error::Expired(..) | Error::Damaged(..))) => {
+            Report::stopped(why, entry.state() == State::Review)
+        }
+        Err(Error::WrongState(..)) => {
+            let why = entry
+                .waits_for()
+                .map_or("its hook".into(), |first| format!("entry {first}, which needs review"));
+            let mut report = Report::stopped(format!("entry {id} is stored, and waits for {why}"), true);
+            report.effect = Some(if entry.in_doubt_since().is_some() { "unknown" } else { "not_applied" });
             report
         }
         Err(pruned @ Error::Pruned(_)) => Report::done_earlier(pruned),

@@ -60,6 +60,16 @@ impl Report {
         Self { outcome: "replayed", message: Some(note.to_string()), ..Self::default() }
     }
 
+    /// An entry that the outbox stopped by itself, or that an operator did.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub fn stopped(why: impl ToString, needs_review: bool) -> Self {
+        let [error, effect, next_step] = match needs_review {
+            true => ["needs_review", "unknown", "reconcile"].map(Some),
+            false => ["rejected", "not_applied", "fix_request"].map(Some),
+        };
+        Self { error, effect, next_step, ..Self::invalid(why) }
+    }
+
     pub fn of_call(client: &Client, result: &Result<Passed, Error>) -> Self {
         match result {
             Ok(outcome) => Self::success(client, outcome),

@@ -4,7 +4,7 @@ use http::HeaderMap;
 use tracing::Span;
 
 /// The current span's context as a `traceparent`, to store with work that is done later.
-#[allow(dead_code)]
+#[cfg(feature = "sqlx")]
 pub(crate) fn current() -> Option<String> {
     cfg_select! {
         feature = "opentelemetry" => { otel::current().as_ref().map(otel::traceparent) }
@@ -13,7 +13,7 @@ pub(crate) fn current() -> Option<String> {
 }
 
 /// Links `span` to the one that was [`current`] when the text was `stored`. Damaged text links to nothing.
-#[allow(dead_code)]
+#[cfg(feature = "sqlx")]
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
 pub(crate) fn link(span: &Span, stored: &str) {
     #[cfg(feature = "opentelemetry")]

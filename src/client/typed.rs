@@ -52,6 +52,12 @@ macro_rules! typed_client {
             }
         }
 
+        impl From<Client> for $crate::client::Client {
+            fn from(client: Client) -> Self {
+                client.0
+            }
+        }
+
         impl std::ops::Deref for Client {
             type Target = $crate::client::Client;
 

@@ -34,7 +34,6 @@ impl Dialect {
     }
 
     /// The group in which the outbox keeps this write in order, if it has one.
-    #[expect(dead_code)]
     pub(crate) fn group_of(&self, endpoint: &Endpoint, path: &str) -> Option<String> {
         let (path, _) = split_query(path);
         let resource = || self.resources.iter().find_map(|resource| template::spell_start(resource, path));

@@ -28,30 +28,59 @@
 //! # fn main() {}
 //! ```
 
-mod enqueue;
+// What an entry and a queue are, and what becomes of them. All of it is pure.
+mod flow;
+mod identity;
+mod record;
+mod schedule;
+mod time;
+mod transition;
+
+// What users hold.
 mod entry;
 mod error;
-mod inspect;
-mod migrate;
-mod operate;
-mod prune;
+mod history;
+mod options;
 mod queue;
+mod search;
+mod status;
+
+// The tables, and all that drives them.
+mod admin;
+mod enqueue;
+mod restore;
+mod send;
 mod store;
+mod upkeep;
 mod worker;
 
 use std::fmt;
+use std::sync::Arc;
 
 use sqlx::{Pool, Transaction};
 
-pub use self::enqueue::{IntoOperation, Ticket};
-pub use self::entry::{Entry, EntryId, HOOK_FAILED, State};
+pub use self::enqueue::Ticket;
+pub use self::enqueue::new_entry::{IntoOperation, NewEntry};
+pub use self::enqueue::statement::Statement;
+pub use self::entry::{Entry, HOOK_FAILED};
 pub use self::error::Error;
-pub use self::inspect::{Filter, QueueName, Summary};
-pub use self::operate::Resolution;
+pub use self::flow::PauseReason;
+pub use self::history::Event;
+pub use self::options::Options;
 pub use self::queue::Queue;
-pub use self::store::Store;
+pub use self::record::{EntryId, Hooked, State};
+pub use self::schedule::QueueName;
+pub use self::search::{Filter, Search};
+pub use self::status::{Status, Summary, Trouble};
+use self::store::Tables;
+pub use self::store::driver::Store;
+pub use self::store::parameter::Parameter;
+pub use self::transition::{Action, Resolution, UNEXPECTED_REPLAY};
 pub use self::worker::Worker;
+#[cfg(feature = "sandbox")]
+pub use self::worker::stepped::SteppedWorker;
 use crate::client::Client;
+use crate::invalid::Invalid;
 
 /// An outbox in SQLite.
 #[cfg(feature = "sqlite")]
@@ -63,7 +92,7 @@ pub type PgOutbox = Outbox<sqlx::Postgres>;
 
 /// The outbox's tables in one database, which any number of [queues](Self::queue) share. Clones are cheap.
 pub struct Outbox<DB: Store> {
-    pool: Pool<DB>,
+    tables: Arc<Tables<DB>>,
 }
 
 impl<DB: Store> Outbox<DB> {
@@ -75,8 +104,22 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// If the database fails, or its tables were made by a later release.
     pub async fn new(pool: Pool<DB>) -> Result<Self, Error> {
-        migrate::migrate(&pool).await?;
-        Ok(Self { pool })
+        Self::new_with(pool, &Options::new()).await
+    }
+
+    /// As [`new`](Self::new), with the tables in a schema or left to your own migrations.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::OlderFormat`] if the tables are only to be verified, and are missing or out of date.
+    pub async fn new_with(pool: Pool<DB>, options: &Options) -> Result<Self, Error> {
+        let tables = Tables::new(pool, options.checked_schema::<DB>()?, options.clock.clone());
+        if options.verify_only {
+            tables.verify().await?
+        } else {
+            tables.migrate().await?
+        }
+        Ok(Self { tables: tables.into() })
     }
 
     /// Opens a fully durable pool, and does as [`new`](Self::new). A missing SQLite file is created.
@@ -85,12 +128,22 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// As for `new`, or if the URL names an in-memory database.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Self::new(DB::open(url.trim()).await?).await
+        Self::connect_with(url, &Options::new()).await
+    }
+
+    /// As [`connect`](Self::connect), with the tables in a schema or left to your own migrations.
+    ///
+    /// # Errors
+    ///
+    /// As for `connect` and [`new_with`](Self::new_with).
+    pub async fn connect_with(url: &str, options: &Options) -> Result<Self, Error> {
+        options.checked_schema::<DB>()?;
+        Self::new_with(DB::open(url.trim(), !options.verify_only).await?, options).await
     }
 
     /// The pool, for your own queries.
     pub fn pool(&self) -> &Pool<DB> {
-        &self.pool
+        &self.tables.pool
     }
 
     /// Starts a transaction to enqueue in. Any transaction will do, but on SQLite this one takes the write
@@ -100,7 +153,7 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// If the database fails.
     pub async fn begin(&self) -> Result<Transaction<'static, DB>, sqlx::Error> {
-        self.pool.begin_with(DB::BEGIN).await
+        self.pool().begin_with(DB::BEGIN).await
     }
 
     /// The queue of one account at the client's provider, or of one member if the client acts for one.
@@ -109,15 +162,16 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// # Errors
     ///
-    /// If the name is empty, over 255 bytes, the secret, or has control characters or a space at an end.
-    pub fn queue(&self, account: &str, client: &Client) -> Result<Queue<DB>, crate::invalid::Invalid> {
+    /// If the name is empty, over 255 bytes, the secret, or has control characters or a space at an end, or if
+    /// the client was [given](crate::Builder::account) another.
+    pub fn queue(&self, account: &str, client: &Client) -> Result<Queue<DB>, Invalid> {
         Queue::new(self.clone(), account, client)
     }
 }
 
 impl<DB: Store> Clone for Outbox<DB> {
     fn clone(&self) -> Self {
-        Self { pool: self.pool.clone() }
+        Self { tables: self.tables.clone() }
     }
 }
 

@@ -58,7 +58,7 @@ pub async fn a_kill_at_any_step_loses_nothing_and_repeats_nothing<DB: TestStore>
         rig.let_hours_pass(1).await;
         let queue = rig.queue(&rig.fomopay);
         saving(&queue, || {}).drain().await.unwrap();
-        let in_doubt = exists && !["committed", "recorded"].contains(&step);
+        let in_doubt = exists && !["committed", "hooked", "recorded"].contains(&step);
         let (reviewed, done) = (in_doubt && path == "/keyless", exists && !(in_doubt && path == "/keyless"));
         assert_eq!(
             queue.list(State::Review, None, 9).await.unwrap().len(),

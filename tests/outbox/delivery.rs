@@ -10,7 +10,9 @@ use onceward::unplug::{self, NewOrder, OrderOutcome};
 use onceward::{Effect, IdempotencyKey, Outcome};
 use serde_json::json;
 
-use crate::support::{Rig, TestStore, brisk, doubt_then_wait, drained, standing, while_working, write};
+use crate::support::{
+    Rig, TestStore, brisk, doubt_then_wait, drained, refusal, standing, while_working, write,
+};
 
 pub async fn an_entry_is_retried_until_done_and_gives_its_typed_outcome<DB: TestStore>() {
     let rig = Rig::<DB>::new([Fault::lose_answer()].into_iter().chain(vec![Fault::status(503); 8])).await;
@@ -38,10 +40,10 @@ pub async fn the_next_attempts_time_is_stored<DB: TestStore>() {
     }
 }
 
-pub async fn a_refusal_is_rejected_unless_an_attempt_left_doubt<DB: TestStore>() {
+pub async fn a_refusal_is_rejected_unless_it_leaves_doubt<DB: TestStore>() {
     let cases = [
-        (vec![Fault::status(429), Fault::status(402)], State::Rejected, "rejected", Effect::NotApplied),
-        (vec![Fault::lose_answer(), Fault::status(402)], State::Review, "rejected", Effect::Unknown),
+        (vec![Fault::status(429), refusal()], State::Rejected, "rejected", Effect::NotApplied),
+        (vec![Fault::problem(500, "bug"), refusal()], State::Rejected, "rejected", Effect::NotApplied),
         (vec![Fault::status(302)], State::Review, "rejected", Effect::Unknown),
         (vec![Fault::problem(422, "idempotency_key_reused")], State::Review, "key_reused", Effect::Unknown),
         (vec![Fault::raw(200, "<p>ok</p>")], State::Review, "unreadable", Effect::Unknown),
@@ -92,14 +94,21 @@ pub async fn a_write_that_never_left_doubt_does_not_age<DB: TestStore>() {
 }
 
 pub async fn doubt_from_before_enqueueing_is_kept<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::lose_answer(), Fault::status(402)]).await;
+    let rig = Rig::<DB>::new([Fault::lose_request(), refusal(), refusal()]).await;
     let failed = write(&rig.unplug, "k").retry(brisk().attempts(1)).await.unwrap_err();
-    assert_eq!(rig.deliver(&rig.unplug, failed.operation().unwrap()).await.state(), State::Review);
+    let queue = rig.queue(&rig.unplug);
+    let id = rig.enqueue(&queue, failed.operation().unwrap()).await.id();
+    // The lost request may still arrive, so a refusal proves nothing until later.
+    rig.work_until_requests(&queue, 2).await;
+    let entry = queue.entry(id).await.unwrap();
+    assert!(entry.state() == State::Pending && entry.in_doubt_since().is_some());
+    rig.let_hours_pass(1).await;
+    assert_eq!(drained(&queue, id).await.state(), State::Rejected);
 
     rig.enqueue(&rig.queue(&rig.unplug), write(&rig.unplug, "old")).await;
     let old = IdempotencyKey::stored("old", SystemTime::now() - Duration::from_hours(25)).unwrap();
     let entry = rig.deliver(&rig.unplug, write(&rig.unplug, "old").key(old)).await;
-    assert_eq!((standing(&entry), rig.counts()), ((State::Review, "key_expired"), (2, 1)));
+    assert_eq!((standing(&entry), rig.counts()), ((State::Review, "key_expired"), (3, 0)));
     assert!(entry.in_doubt_since().unwrap().elapsed().unwrap() > Duration::from_hours(24));
 }
 

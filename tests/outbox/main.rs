@@ -44,7 +44,7 @@ suite! {
     delivery:
         an_entry_is_retried_until_done_and_gives_its_typed_outcome
         the_next_attempts_time_is_stored
-        a_refusal_is_rejected_unless_an_attempt_left_doubt
+        a_refusal_is_rejected_unless_it_leaves_doubt
         a_write_in_doubt_picked_up_25_hours_later_is_parked_unless_it_is_safe
         a_write_that_never_left_doubt_does_not_age
         doubt_from_before_enqueueing_is_kept

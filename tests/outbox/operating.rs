@@ -8,7 +8,9 @@ use onceward::sandbox::Fault;
 use onceward::{IdempotencyKey, Object, Outcome};
 use serde_json::json;
 
-use crate::support::{Rig, TestStore, doubt_then_wait, drained, standing, until, while_working, write};
+use crate::support::{
+    Rig, TestStore, doubt_then_wait, drained, refusal, standing, until, while_working, write,
+};
 
 const TABLE: &str =
     "CREATE TABLE mine (n BIGINT PRIMARY KEY, other BIGINT REFERENCES mine DEFERRABLE INITIALLY DEFERRED)";
@@ -56,7 +58,7 @@ pub async fn a_failing_hook_holds_back_only_its_entry_and_sends_nothing_again<DB
 }
 
 pub async fn reviews_are_resolved_by_hand_or_by_a_check<DB: TestStore>() {
-    let rig = Rig::<DB>::new(vec![Fault::status(408); 4]).await;
+    let rig = Rig::<DB>::new(vec![Fault::status(302); 4]).await;
     rig.sql(TABLE).await;
     let queue = rig.fill(&rig.unplug, 4).await;
     queue.worker().concurrency(1).drain().await.unwrap();
@@ -101,14 +103,17 @@ pub async fn a_cancelled_entry_is_rejected_unless_it_may_have_run<DB: TestStore>
 
     // As a killed worker leaves it, once its lease has ended.
     let orphan = rig.enqueue(&queue, write(&rig.unplug, "orphan")).await;
-    rig.sql("UPDATE onceward_deliveries SET claimed_at = due_at WHERE state = 'pending'").await;
+    rig.sql(
+        "UPDATE onceward_entries SET worker = 1, claimed_at = due_at, due_at = NULL WHERE state = 'pending'",
+    )
+    .await;
     assert_eq!(queue.cancel(orphan.id()).await.unwrap(), State::Review);
     queue.worker().drain().await.unwrap();
     assert_eq!(rig.counts(), (1, 1));
 }
 
 pub async fn only_new_doubt_reopens_what_a_review_has_settled<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::status(402), Fault::lose_answer()]).await;
+    let rig = Rig::<DB>::new([Fault::status(302), Fault::lose_answer()]).await;
     let since = std::time::SystemTime::now() - Duration::from_hours(1);
     let stored = || write(&rig.unplug, "k").key(IdempotencyKey::stored("k", since).unwrap());
     let (queue, entry) = (rig.queue(&rig.unplug), rig.deliver(&rig.unplug, stored()).await);
@@ -120,7 +125,7 @@ pub async fn only_new_doubt_reopens_what_a_review_has_settled<DB: TestStore>() {
 }
 
 pub async fn a_rejected_entry_gets_a_new_body_only_where_its_key_is_free<DB: TestStore>() {
-    let rig = Rig::<DB>::new(vec![Fault::status(402); 2]).await;
+    let rig = Rig::<DB>::new(vec![refusal(); 2]).await;
     let (message, points) = (
         rig.deliver(&rig.omni, write(&rig.omni, "k")).await,
         rig.deliver(&rig.unplug, write(&rig.unplug, "k")).await,
@@ -136,19 +141,19 @@ pub async fn a_rejected_entry_gets_a_new_body_only_where_its_key_is_free<DB: Tes
     assert_eq!(rig.counts(), (3, 1));
 
     // A new key is never advised for a write that may have run.
-    rig.sandbox.script([Fault::lose_answer(), Fault::status(400)]);
+    rig.sandbox.script([Fault::status(302)]);
     let doubted = rig.deliver(&rig.unplug, write(&rig.unplug, "doubted")).await;
     assert!(matches!(corrected(doubted.id(), "doubted").await, Err(Error::NeedsReview(_))));
 }
 
 pub async fn requeueing_a_review_keeps_its_doubt<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::lose_answer(), Fault::status(402)]).await;
+    let rig = Rig::<DB>::new([Fault::status(302).after_running()]).await;
     let (queue, entry) = (rig.queue(&rig.omni), rig.deliver(&rig.omni, write(&rig.omni, "k")).await);
     rig.let_hours_pass(48).await;
     queue.requeue(entry.id()).await.unwrap();
     assert_eq!(
         (standing(&drained(&queue, entry.id()).await), rig.counts()),
-        ((State::Review, "key_expired"), (2, 1))
+        ((State::Review, "key_expired"), (1, 1))
     );
 }
 
@@ -185,7 +190,7 @@ pub async fn entries_are_listed_in_pages_and_counted<DB: TestStore>() {
 }
 
 pub async fn pruning_drops_bodies_and_keeps_the_guard_until_told_to_forget<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::status(408)]).await;
+    let rig = Rig::<DB>::new([Fault::status(302)]).await;
     let queue = rig.fill(&rig.fomopay, 1200).await;
     queue.worker().drain().await.unwrap();
     rig.sandbox.set_payment_status("PENDING");
@@ -197,8 +202,7 @@ pub async fn pruning_drops_bodies_and_keeps_the_guard_until_told_to_forget<DB: T
     rig.let_hours_pass(25).await;
     assert_eq!((queue.prune(day).await.unwrap(), queue.prune(day).await.unwrap()), (1199, 0));
     assert_eq!(
-        rig.sql("SELECT count(body) FROM onceward_requests; SELECT count(answer) FROM onceward_deliveries")
-            .await,
+        rig.sql("SELECT count(body) FROM onceward_writes; SELECT count(answer) FROM onceward_entries").await,
         [3, 2]
     );
 
@@ -213,7 +217,7 @@ pub async fn pruning_drops_bodies_and_keeps_the_guard_until_told_to_forget<DB: T
 
 /// The compiler can fail to prove this only where a future is spawned, so every method is spawned once.
 pub async fn every_future_can_be_spawned<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::status(402), Fault::status(402)]).await;
+    let rig = Rig::<DB>::new([refusal(), refusal()]).await;
     let (url, omni) = (rig.url.clone(), rig.omni.clone());
     let story = tokio::spawn(async move {
         let outbox = onceward::outbox::Outbox::<DB>::connect(&url).await?;
@@ -230,7 +234,7 @@ pub async fn every_future_can_be_spawned<DB: TestStore>() {
         queue.worker().drain().await?;
         queue.outcome(&ticket).await?;
         queue.find(write(&omni, "a")).await?;
-        queue.dismiss_flag(ticket.id()).await?;
+        queue.dismiss_flag(others[0].id()).await?;
         Ok::<_, Error>((
             queue.prune(Duration::ZERO).await?,
             queue.forget(Duration::ZERO).await?,

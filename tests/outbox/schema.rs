@@ -12,9 +12,12 @@ pub async fn workers_that_start_together_migrate_once<DB: TestStore>() {
     let (url, _database) = DB::fresh().await;
     let outboxes = try_join_all((0..8).map(|_| Outbox::<DB>::connect(&url))).await.unwrap();
     let mut connection = outboxes[0].pool().acquire().await.unwrap();
-    assert_eq!(DB::sql(&mut connection, "SELECT format FROM onceward_migrations").await.unwrap(), [1]);
+    assert_eq!(
+        DB::sql(&mut connection, "SELECT format FROM onceward_migrations ORDER BY format").await.unwrap(),
+        [1, 2]
+    );
 
-    DB::sql(&mut connection, "INSERT INTO onceward_migrations VALUES (99)").await.unwrap();
+    DB::sql(&mut connection, "INSERT INTO onceward_migrations (format) VALUES (99)").await.unwrap();
     assert!(matches!(Outbox::<DB>::connect(&url).await, Err(Error::NewerFormat(99))));
 }
 

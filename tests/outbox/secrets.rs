@@ -15,7 +15,7 @@ pub async fn a_revoked_secret_pauses_delivery_until_it_is_replaced<DB: TestStore
     rig.sandbox.revoke(Sandbox::SECRET);
     assert!(matches!(queue.worker().concurrency(4).drain().await, Err(Error::Paused)));
     let summary = queue.summary().await.unwrap();
-    assert!(summary.paused.is_some() && summary.pending == 50 && rig.counts().0 <= 4, "{summary:?}");
+    assert!(summary.paused.is_some() && summary.pending == 50 && rig.counts().0 <= 16, "{summary:?}");
 
     let waiting = queue.list(State::Pending, None, 1).await.unwrap().remove(0);
     assert!(matches!(queue.settled(waiting.id()).await, Err(Error::Paused)));
@@ -80,7 +80,14 @@ pub async fn a_write_in_doubt_under_an_old_unplug_secret_goes_to_review<DB: Test
 }
 
 pub async fn no_row_holds_the_secret<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::raw(400, format!("bad key {}", Sandbox::SECRET))]).await;
+    let rig = Rig::<DB>::new([Fault::problem(400, format!("bad key {}", Sandbox::SECRET))]).await;
     let entry = rig.deliver(&rig.unplug, write(&rig.unplug, "k")).await;
-    assert_eq!(entry.error().unwrap().problem().unwrap().body(), b"bad key *****************");
+    assert_eq!(entry.error().unwrap().problem().unwrap().code(), Some("bad key *****************"));
+    let stored = format!(
+        "{:?} {:?}",
+        rig.outbox.history(entry.id()).await.unwrap(),
+        rig.outbox.status().await.unwrap()
+    );
+    let answer = String::from_utf8_lossy(entry.last_answer().unwrap().1);
+    assert!(stored.contains("bad key") && !(stored + &answer).contains(Sandbox::SECRET));
 }

@@ -35,8 +35,8 @@ pub async fn a_stop_during_a_slow_transaction_starts_no_more_attempts<DB: TestSt
     // Four may have been on their way, and four more may have begun before the worker was next polled.
     let sent = rig.counts().0;
     assert!(sent <= before + 8, "{before} requests before the stop, and {sent} in the end");
-    assert_eq!(hooks.load(SeqCst), sent);
-    assert_eq!(rig.sql("SELECT count(claimed_at) FROM onceward_deliveries").await, [0]);
+    assert_eq!(queue.summary().await.unwrap().done, sent as u64);
+    assert_eq!(rig.sql("SELECT count(claimed_at) FROM onceward_entries").await, [0]);
 }
 
 pub async fn a_stop_late_in_an_outage_still_waits_a_lease_to_store_results<DB: TestStore>() {
@@ -46,11 +46,11 @@ pub async fn a_stop_late_in_an_outage_still_waits_a_lease_to_store_results<DB: T
     let worker = tokio::spawn(queue.worker().lease(2000 * MS).run_until(stopped));
     until(async || rig.counts().0 == 3).await;
 
-    rig.sql("ALTER TABLE onceward_deliveries RENAME TO away").await;
+    rig.sql("ALTER TABLE onceward_entries RENAME TO away").await;
     sleep(2600 * MS).await;
     drop(stop);
     sleep(100 * MS).await;
-    rig.sql("ALTER TABLE away RENAME TO onceward_deliveries").await;
+    rig.sql("ALTER TABLE away RENAME TO onceward_entries").await;
 
     worker.await.unwrap().unwrap();
     assert_eq!((queue.summary().await.unwrap().done, rig.counts()), (3, (3, 3)));

@@ -15,7 +15,7 @@ pub const MS: Duration = Duration::from_millis(1);
 
 /// Fails a test that hangs.
 pub async fn run(test: impl Future<Output = ()>) {
-    tokio::time::timeout(Duration::from_mins(5), test).await.expect("the test hung");
+    tokio::time::timeout(Duration::from_secs(100), test).await.expect("the test hung");
 }
 
 pub fn brisk() -> RetryPolicy {
@@ -91,11 +91,22 @@ impl<DB: TestStore> Rig<DB> {
     pub async fn let_hours_pass(&self, hours: u64) {
         let ms = hours * 3_600_000;
         self.sandbox.advance_provider_clock(Duration::from_hours(hours));
-        self.sql(&format!(
-            "UPDATE onceward_deliveries SET due_at = due_at - {ms}, claimed_at = claimed_at - {ms}, doubt_since = doubt_since - {ms};
-            UPDATE onceward_requests SET frozen_at = frozen_at - {ms}, enqueued_at = enqueued_at - {ms}"
-        ))
-        .await;
+        let times = [
+            (
+                "entries",
+                "due_at ended_at not_before expires_at claimed_at attempted_at doubt_since unanswered_at stated_since",
+            ),
+            ("writes", "frozen_at enqueued_at"),
+            ("queues", "due_at urgent_due_at fresh_due_at retry_due_at hook_due_at paused_at seen_at"),
+            ("arrivals", "due_at"),
+            ("workers", "seen_at lease_until"),
+        ];
+        let script = times.map(|(table, columns)| {
+            let earlier: Vec<_> =
+                columns.split(' ').map(|column| format!("{column} = {column} - {ms}")).collect();
+            format!("UPDATE onceward_{table} SET {};", earlier.join(", "))
+        });
+        self.sql(&format!("BEGIN; UPDATE onceward_queues SET flow = NULL; {} COMMIT", script.concat())).await;
     }
 
     /// Runs a worker until the sandbox has had so many requests in all, and stops it gracefully.
@@ -112,6 +123,11 @@ impl<DB: TestStore> Rig<DB> {
 /// A write that every provider keys, and that only its key protects.
 pub fn write(client: &Client, key: &str) -> Call<GuardedOutcome> {
     client.post("/payments", &json!({ "amount": "1", "memo": key })).key(IdempotencyKey::new(key).unwrap())
+}
+
+/// The provider's own refusal, which is about the write itself.
+pub fn refusal() -> Fault {
+    Fault::problem(422, "bad_number")
 }
 
 /// Leaves an entry in doubt, and not due for an hour.

@@ -10,7 +10,7 @@ use onceward::{Step, unplug};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::{MS, Rig, TestStore, until, while_working, write};
+use crate::support::{MS, Rig, TestStore, refusal, until, while_working, write};
 
 pub async fn workers_that_claim_at_once_send_each_entry_once<DB: TestStore>() {
     let rig = Rig::<DB>::new([]).await;
@@ -43,7 +43,7 @@ pub async fn slow_entries_outlive_their_lease_with_no_second_sender<DB: TestStor
 }
 
 pub async fn a_stalled_workers_late_result_overwrites_nothing<DB: TestStore>() {
-    let rig = Rig::<DB>::new([Fault::status(402)]).await;
+    let rig = Rig::<DB>::new([refusal()]).await;
     let queue = rig.fill(&rig.unplug, 1).await;
 
     // The observer freezes the first worker's whole runtime, with a refusal in hand.
@@ -78,7 +78,7 @@ pub async fn a_stalled_workers_late_result_overwrites_nothing<DB: TestStore>() {
 pub async fn a_worker_takes_only_what_it_can_send_and_stops_gracefully<DB: TestStore>() {
     let rig = Rig::<DB>::new(vec![Fault::delay_answer(1500 * MS); 3]).await;
     let queue = rig.fill(&rig.unplug, 20).await;
-    let claimed = "SELECT count(claimed_at) FROM onceward_deliveries";
+    let claimed = "SELECT count(claimed_at) FROM onceward_entries";
     while_working(queue.worker().concurrency(3), async {
         until(async || rig.counts().0 == 3).await;
         assert_eq!(rig.sql(claimed).await, [3]);

@@ -1,190 +1,238 @@
-//! The little that differs between databases.
+//! The tables, behind named operations. Their SQL finds rows and saves them, and decides nothing.
 
+pub(super) mod driver;
+pub(super) mod entries;
+pub(super) mod migrate;
+mod notes;
+pub(super) mod parameter;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod queues;
+pub(super) mod rows;
+pub(super) mod search;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub(super) mod summary;
+pub(super) mod workers;
+pub(super) mod writes;
 
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
-use sqlx::{Arguments, ColumnIndex, Database, Decode, Encode, Pool, Row, Type};
+use sqlx::Pool;
+use sqlx::pool::PoolConnection;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
-/// A database that can hold an outbox: `sqlx::Sqlite` or `sqlx::Postgres`. This trait is sealed.
-pub trait Store: Driver {}
+use self::driver::{Purpose, Store};
+use self::parameter::{Columns, Parameter};
+use super::record::Lane;
+use super::time::{Clock, Millis, from_time, local_now};
 
-pub trait Driver: Database<Row: Columns> {
-    /// The statements that bring the tables to format 1, 2 and so on.
-    const MIGRATIONS: &[&str];
-    /// Starts a transaction that will write.
-    const BEGIN: &str;
-    /// Starts a transaction that no other migration can run beside.
-    const BEGIN_MIGRATION: &str = Self::BEGIN;
-    /// Undoes the planner's settings of `begin_round`, before the user's own statements run.
-    const BEFORE_HOOKS: Option<&str> = None;
-    /// The database's clock, in Unix milliseconds.
-    const NOW: &str;
-    /// Ends a `SELECT` whose rows of the table `d` no other worker may take.
-    const SKIP_LOCKED: &str = "";
-    /// How often an idle worker looks for work that it was not told of.
-    const POLL: Duration;
-    /// After a commit, results wait for others to share the next: as long as that one took, up to this.
-    const LINGER: Duration;
-    /// The most rows in one batch.
-    const BATCH: usize;
+type Result<T, E = sqlx::Error> = std::result::Result<T, E>;
 
-    /// Starts a worker's transaction, whose locks end if it is silent for longer than `patience`.
-    fn begin_round(_patience: Duration) -> String {
-        Self::BEGIN.to_owned()
+/// How long one of our own transactions may take, before its connection is taken to have gone silent.
+pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Where the tables are.
+pub(super) struct Tables<DB: Store> {
+    pub pool: Pool<DB>,
+    pub schema: Option<String>,
+    /// A test's, which stands in for the database's clock and for ours.
+    pub clock: Option<Clock>,
+    /// Tells this process's workers that an entry is about to be committed.
+    pub enqueued: watch::Sender<()>,
+    enqueue_statement: OnceLock<String>,
+}
+
+/// A connection from the pool. Unless its work ends cleanly it is closed, since it may have gone silent, lead to a
+/// server that is now read-only, or be halfway through a statement.
+pub(super) struct Session<'a, DB: Store> {
+    tables: &'a Tables<DB>,
+    connection: Option<PoolConnection<DB>>,
+    is_sound: bool,
+}
+
+pub(super) struct Transaction<'a, DB: Store> {
+    tables: &'a Tables<DB>,
+    inner: sqlx::Transaction<'a, DB>,
+    is_sound: &'a mut bool,
+    pub began: Instant,
+    /// When it began, on the database's clock and on ours.
+    pub now: Millis,
+    pub local_now: Millis,
+    /// For each queue and lane, the earliest time at which an entry that it has saved is due.
+    wakes: BTreeMap<(i64, Lane), Millis>,
+}
+
+impl<DB: Store> Tables<DB> {
+    pub fn new(pool: Pool<DB>, schema: Option<&str>, clock: Option<Clock>) -> Self {
+        let (enqueued, enqueue_statement) = Default::default();
+        Self { pool, schema: schema.map(Into::into), clock, enqueued, enqueue_statement }
     }
 
-    fn open(url: &str) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>>;
+    pub fn local_now(&self) -> Millis {
+        local_now(self.clock.as_ref())
+    }
 
-    /// Yields whenever the queue may have new work.
-    fn wakeups(pool: &Pool<Self>, queue: i64) -> BoxStream<'static, ()>;
+    /// An expression for the time.
+    fn now_sql(&self) -> String {
+        self.clock.as_ref().map_or_else(|| DB::NOW.to_owned(), |now| from_time(now()).to_string())
+    }
 
-    fn bind(cells: &[Cell<'_>]) -> Result<Self::Arguments, sqlx::Error>;
+    pub async fn session(&self) -> Result<Session<'_, DB>> {
+        Ok(Session { tables: self, connection: Some(self.pool.acquire().await?), is_sound: false })
+    }
 
-    /// A query that yields the `cells` as rows of this `width`, and its arguments.
-    fn table(cells: &[Cell<'_>], width: usize) -> Result<(String, Self::Arguments), sqlx::Error>;
-
-    /// Runs one prepared statement or, without arguments, a script.
-    fn run(
-        connection: &mut Self::Connection,
+    async fn run(
+        &self,
+        connection: &mut DB::Connection,
         sql: String,
-        arguments: Option<Self::Arguments>,
-    ) -> BoxFuture<'_, Result<Vec<Self::Row>, sqlx::Error>>;
-}
-
-/// A value to bind.
-#[derive(Clone, Copy)]
-pub enum Cell<'a> {
-    Int(Option<i64>),
-    Text(Option<&'a str>),
-    Blob(Option<&'a [u8]>),
-}
-
-impl From<i64> for Cell<'_> {
-    fn from(value: i64) -> Self {
-        Self::Int(Some(value))
-    }
-}
-
-impl From<Duration> for Cell<'_> {
-    fn from(duration: Duration) -> Self {
-        millis(duration).into()
-    }
-}
-
-impl<'a> From<&'a str> for Cell<'a> {
-    fn from(value: &'a str) -> Self {
-        Self::Text(Some(value))
-    }
-}
-
-impl<'a> From<&'a [u8]> for Cell<'a> {
-    fn from(value: &'a [u8]) -> Self {
-        Self::Blob(Some(value))
-    }
-}
-
-/// Rounded up, so that a wait is never cut short, and capped, so that adding it to the clock cannot overflow.
-pub(super) fn millis(duration: Duration) -> i64 {
-    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX).min(i64::MAX / 4)
-}
-
-/// A span of milliseconds, in which less than none is none.
-pub(super) fn duration(millis: i64) -> Duration {
-    Duration::from_millis(millis.try_into().unwrap_or(0))
-}
-
-pub trait Columns {
-    fn int(&self, column: usize) -> Result<Option<i64>, sqlx::Error>;
-    fn text(&self, column: usize) -> Result<Option<&str>, sqlx::Error>;
-    fn blob(&self, column: usize) -> Result<Option<&[u8]>, sqlx::Error>;
-
-    /// A column that is never null.
-    fn number(&self, column: usize) -> Result<i64, sqlx::Error> {
-        self.int(column).map(Option::unwrap_or_default)
-    }
-}
-
-impl<R: Row> Columns for R
-where
-    usize: ColumnIndex<R>,
-    for<'r> i64: Decode<'r, R::Database>,
-    for<'r> &'r str: Decode<'r, R::Database>,
-    for<'r> &'r [u8]: Decode<'r, R::Database>,
-{
-    fn int(&self, column: usize) -> Result<Option<i64>, sqlx::Error> {
-        self.try_get_unchecked(column)
+        arguments: Option<DB::Arguments>,
+    ) -> Result<(Vec<DB::Row>, u64)> {
+        DB::run(connection, qualified(sql, self.schema.as_deref()), arguments).await
     }
 
-    fn text(&self, column: usize) -> Result<Option<&str>, sqlx::Error> {
-        self.try_get_unchecked(column)
-    }
-
-    fn blob(&self, column: usize) -> Result<Option<&[u8]>, sqlx::Error> {
-        self.try_get_unchecked(column)
-    }
-}
-
-/// Runs a statement whose parameters are `$1`, `$2` and so on.
-pub(super) async fn query<DB: Store>(
-    connection: &mut DB::Connection,
-    sql: String,
-    cells: &[Cell<'_>],
-) -> Result<Vec<DB::Row>, sqlx::Error> {
-    DB::run(connection, sql, Some(DB::bind(cells)?)).await
-}
-
-/// Runs a statement that reads `rows` as a table named `batch`, with these `columns`. The first is never null.
-pub(super) async fn query_batch<DB: Store, const WIDTH: usize>(
-    connection: &mut DB::Connection,
-    columns: [&str; WIDTH],
-    rows: &[[Cell<'_>; WIDTH]],
-    sql: &str,
-) -> Result<Vec<DB::Row>, sqlx::Error> {
-    let mut found = Vec::new();
-    for chunk in rows.chunks(DB::BATCH) {
-        let (table, arguments) = DB::table(chunk.as_flattened(), WIDTH)?;
-        let sql = format!("WITH batch ({}) AS ({table}) {sql}", columns.join(", "));
-        found.extend(DB::run(connection, sql, Some(arguments)).await?);
-    }
-    Ok(found)
-}
-
-fn bind<'a, DB: Database>(cells: impl IntoIterator<Item = Cell<'a>>) -> Result<DB::Arguments, sqlx::Error>
-where
-    Option<i64>: Encode<'a, DB> + Type<DB>,
-    Option<&'a str>: Encode<'a, DB> + Type<DB>,
-    Option<&'a [u8]>: Encode<'a, DB> + Type<DB>,
-{
-    let mut arguments = DB::Arguments::default();
-    for cell in cells {
-        match cell {
-            Cell::Int(value) => arguments.add(value),
-            Cell::Text(value) => arguments.add(value),
-            Cell::Blob(value) => arguments.add(value),
+    /// Runs a statement that reads `cells` as a table named `batch`, with these `columns`. The first is never null.
+    async fn run_batch(
+        &self,
+        connection: &mut DB::Connection,
+        columns: &[&str],
+        cells: &[Parameter<'_>],
+        sql: &str,
+    ) -> Result<(Vec<DB::Row>, u64)> {
+        let (mut found, mut changed) = (Vec::new(), 0);
+        for chunk in cells.chunks(DB::BATCH.saturating_mul(columns.len())) {
+            let (table, arguments) = DB::table(chunk, columns.len())?;
+            let sql = format!("WITH batch ({}) AS ({table}) {sql}", columns.join(", "));
+            let (rows, count) = self.run(connection, sql, Some(arguments)).await?;
+            found.extend(rows);
+            changed += count;
         }
-        .map_err(sqlx::Error::Encode)?;
+        Ok((found, changed))
     }
-    Ok(arguments)
 }
 
-/// Every statement is put together from constants, and every value is bound.
-fn run<'c, DB: Database>(
-    connection: impl sqlx::Executor<'c, Database = DB> + 'c,
-    sql: String,
-    arguments: Option<DB::Arguments>,
-) -> BoxFuture<'c, Result<Vec<DB::Row>, sqlx::Error>>
-where
-    DB::Arguments: sqlx::IntoArguments<DB>,
-{
-    let sql = sqlx::AssertSqlSafe(sql);
-    match arguments {
-        Some(arguments) => connection.fetch_all(sqlx::query_with(sql, arguments)),
-        None => connection.fetch_all(sqlx::raw_sql(sql)),
+/// Puts our tables and functions in their schema. An index goes where its table is, and takes none.
+fn qualified(sql: String, schema: Option<&str>) -> String {
+    let Some(schema) = schema else { return sql };
+    let sql = sql.replace(" onceward_", &format!(" \"{schema}\".onceward_"));
+    let sql = sql.replace("'onceward_", &format!("'\"{schema}\".onceward_"));
+    ["INDEX", "TRIGGER"]
+        .iter()
+        .fold(sql, |sql, kind| sql.replace(&format!("{kind} \"{schema}\"."), &format!("{kind} ")))
+}
+
+impl<DB: Store> Session<'_, DB> {
+    pub async fn begin(&mut self, purpose: Purpose) -> Result<Transaction<'_, DB>> {
+        let Self { tables, connection, is_sound } = self;
+        *is_sound = false;
+        let inner = DB::begin(connection.as_mut().expect("it is held until the drop"), purpose).await?;
+        let mut transaction = Transaction {
+            tables,
+            inner,
+            is_sound,
+            began: Instant::now(),
+            now: 0,
+            local_now: 0,
+            wakes: BTreeMap::new(),
+        };
+        // Only now, since starting may have waited long for a lock.
+        transaction.read_clock().await?;
+        Ok(transaction)
     }
+
+    /// Runs one query that has no parameters, outside any transaction.
+    async fn read(&mut self, sql: String) -> Result<Vec<DB::Row>> {
+        let connection = self.connection.as_mut().expect("it is held until the drop");
+        let (rows, _) = self.tables.run(connection, sql, None).await?;
+        self.is_sound = true;
+        Ok(rows)
+    }
+}
+
+impl<DB: Store> Drop for Session<'_, DB> {
+    fn drop(&mut self) {
+        drop(self.connection.take_if(|_| !self.is_sound).map(PoolConnection::detach));
+    }
+}
+
+impl<DB: Store> Transaction<'_, DB> {
+    pub fn connection(&mut self) -> &mut DB::Connection {
+        &mut self.inner
+    }
+
+    pub async fn read_clock(&mut self) -> Result<()> {
+        self.local_now = self.tables.local_now();
+        self.now = match self.tables.clock {
+            None if DB::HAS_OWN_CLOCK => self.script(format!("SELECT {}", DB::NOW)).await?[0].number(0)?,
+            _ => self.local_now,
+        };
+        Ok(())
+    }
+
+    /// How far our clock is ahead of the database's.
+    pub fn skew(&self) -> Millis {
+        self.local_now - self.now
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.post_wakes().await?;
+        self.inner.commit().await?;
+        *self.is_sound = true;
+        Ok(())
+    }
+
+    pub async fn rollback(self) -> Result<()> {
+        self.inner.rollback().await?;
+        *self.is_sound = true;
+        Ok(())
+    }
+
+    async fn script(&mut self, sql: String) -> Result<Vec<DB::Row>> {
+        Ok(self.tables.run(&mut self.inner, sql, None).await?.0)
+    }
+
+    /// Runs a statement whose parameters are `$1`, `$2` and so on.
+    async fn query(&mut self, sql: impl Into<String>, cells: &[Parameter<'_>]) -> Result<Vec<DB::Row>> {
+        Ok(self.tables.run(&mut self.inner, sql.into(), Some(DB::bind(cells)?)).await?.0)
+    }
+
+    /// As [`query`](Self::query), where `{ids}` stands for a query for these numbers, which are `$1`.
+    async fn query_ids(&mut self, sql: &str, ids: &[i64], more: &[Parameter<'_>]) -> Result<Vec<DB::Row>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ids = format!("{ids:?}");
+        self.query(sql.replace("{ids}", DB::INTEGERS), &[&[ids.as_str().into()], more].concat()).await
+    }
+
+    async fn batch<const WIDTH: usize>(
+        &mut self,
+        columns: [&str; WIDTH],
+        rows: &[[Parameter<'_>; WIDTH]],
+        sql: &str,
+    ) -> Result<Vec<DB::Row>> {
+        Ok(self.tables.run_batch(&mut self.inner, &columns, rows.as_flattened(), sql).await?.0)
+    }
+}
+
+/// Gives up on work with the database that has gone on for too long.
+pub(super) async fn in_time<T, E: From<sqlx::Error>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    tokio::time::timeout(TRANSACTION_TIMEOUT, work).await.unwrap_or_else(|_| Err(too_late().into()))
+}
+
+pub(super) fn too_late() -> sqlx::Error {
+    sqlx::Error::Io(io::Error::new(io::ErrorKind::TimedOut, "the database did not answer in time"))
+}
+
+/// Whether a transaction failed only because another wanted the same rows, so that it can be run again at once.
+pub(super) fn is_conflict(error: &sqlx::Error) -> bool {
+    const DEADLOCK: &str = "40P01";
+    error.as_database_error().is_some_and(|error| error.is_unique_violation())
+        || driver::has_code(error, |code| code == DEADLOCK)
 }

@@ -1,82 +1,103 @@
-//! The outbox in PostgreSQL.
+//! The outbox in PostgreSQL. It keeps no state in a session, so a pooler may stand between.
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
-use sqlx::postgres::{PgArguments, PgListener, PgPoolOptions, PgRow};
-use sqlx::{Arguments, Executor, PgConnection, Pool, Postgres};
-use tokio::time::sleep;
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgQueryResult, PgRow};
+use sqlx::{Arguments, AssertSqlSafe, Connection, Executor, PgConnection, Pool, Postgres, Transaction};
 
-use super::{Cell, Driver, Store};
+use super::driver::{self, Driver, Purpose, Store, has_code};
+use super::parameter::Parameter;
 
 impl Store for Postgres {}
 
-impl Driver for Postgres {
-    const MIGRATIONS: &[&str] = &[include_str!("postgres-1.sql")];
-    const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-    // The number spells "onceward".
-    const BEGIN_MIGRATION: &str =
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8029464473093894756)";
-    const BEFORE_HOOKS: Option<&str> = Some(
-        "SET LOCAL enable_seqscan = DEFAULT; SET LOCAL enable_bitmapscan = DEFAULT; SET LOCAL enable_sort = DEFAULT;
-        SET LOCAL enable_hashjoin = DEFAULT; SET LOCAL enable_mergejoin = DEFAULT; SET LOCAL jit = DEFAULT;
-        SET LOCAL plan_cache_mode = DEFAULT",
-    );
-    const NOW: &str = "(SELECT floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint)";
-    const SKIP_LOCKED: &str = "FOR NO KEY UPDATE OF d SKIP LOCKED";
-    const POLL: Duration = Duration::from_secs(1);
-    const LINGER: Duration = Duration::from_millis(2);
-    const BATCH: usize = 1024;
+/// Every other value of the setting also waits for the local disk.
+fn durable(only_this_transaction: bool) -> String {
+    format!(
+        "SELECT set_config('synchronous_commit', 'on', {only_this_transaction}) WHERE current_setting('synchronous_commit') = 'off'"
+    )
+}
 
-    fn begin_round(patience: Duration) -> String {
-        // A queue's size changes faster than its statistics, which would then talk the planner into reading
-        // whole tables. These settings end with the transaction.
-        format!(
-            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL statement_timeout = {};
-            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-            SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-            SET LOCAL plan_cache_mode = force_generic_plan",
-            Self::BEGIN,
-            patience.as_millis(),
-            // A backend that waits for a lock would not notice that we have hung up.
-            patience.as_millis() / 3,
+impl Driver for Postgres {
+    const MIGRATIONS: &[&str] = &[include_str!("sql/postgres-1.sql"), include_str!("sql/postgres-2.sql")];
+    const BEGIN: &str = "BEGIN";
+    const NOW: &str = "(SELECT floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint)";
+    const LOCK: &str = "FOR UPDATE OF t";
+    const TRY_LOCK: &str = "FOR UPDATE OF t SKIP LOCKED";
+    const TRY_SHARE: &str = "FOR SHARE OF t SKIP LOCKED";
+    const HAS_OWN_CLOCK: bool = true;
+    const HAS_SCHEMAS: bool = true;
+    const ROW_ID: &str = "ctid";
+    const INTEGERS: &str = "SELECT unnest(translate($1, '[]', '{}')::bigint[])";
+    const POLL: Duration = Duration::from_millis(15);
+    const LINGER: Duration = Duration::from_millis(2);
+    const BATCH: usize = usize::MAX;
+
+    fn open(url: &str, _create: bool) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {
+        Box::pin(async move {
+            // PgBouncer refuses this parameter, and it has been the server's default since version 12.
+            let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
+            let pool = PgPoolOptions::new().after_connect(|connection, _| {
+                Box::pin(async move { connection.execute(AssertSqlSafe(durable(false))).await.map(drop) })
+            });
+            // A pool would go on trying for half a minute, and then not say what was wrong.
+            PgConnection::connect_with(&options).await?.close().await?;
+            Ok(pool.connect_lazy_with(options))
+        })
+    }
+
+    fn begin(
+        connection: &mut PgConnection,
+        purpose: Purpose,
+    ) -> BoxFuture<'_, Result<Transaction<'_, Self>, sqlx::Error>> {
+        // The first ends our locks if we freeze. The second ends a wait that the server would not notice we had left.
+        let limits = |idle: u128, lock: u128| {
+            format!(
+                "SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL lock_timeout = {lock}; {}",
+                durable(true)
+            )
+        };
+        let settings = match purpose {
+            Purpose::Read => "SET LOCAL jit = off".to_owned(),
+            // A queue's size changes faster than its statistics, which would talk the planner into reading it all.
+            Purpose::Write => format!(
+                "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
+                SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
+                SET LOCAL plan_cache_mode = force_generic_plan; {}",
+                limits(10_000, 3000)
+            ),
+            Purpose::Hooks => limits(10_000, 100),
+            Purpose::SlowHook(time) => limits(time.as_millis() * 2, time.as_millis() * 9 / 10),
+            // The number spells "onceward".
+            Purpose::Migration => "SELECT pg_advisory_xact_lock(8029464473093894756)".to_owned(),
+        };
+        Box::pin(
+            connection.begin_with(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings}"))),
         )
     }
 
-    fn open(url: &str) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {
-        // Every other value of the setting also waits for the local disk.
-        const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-        let options = PgPoolOptions::new().after_connect(|connection, _| {
-            Box::pin(async move { connection.execute(DURABLE).await.map(drop) })
+    fn lacks_table(error: &sqlx::Error) -> bool {
+        has_code(error, |code| code == "42P01")
+    }
+
+    fn one_of(query: &str) -> String {
+        format!("= ANY(ARRAY({query}))")
+    }
+
+    fn bind(cells: &[Parameter<'_>]) -> Result<PgArguments, sqlx::Error> {
+        driver::bind::<Self>(cells.iter().copied())
+    }
+
+    fn row(cells: &[Parameter<'_>]) -> String {
+        let typed = cells.iter().zip(1..).map(|(cell, number)| match cell {
+            Parameter::Integer(_) => format!("${number}::bigint"),
+            Parameter::Text(_) => format!("${number}::text"),
+            Parameter::Bytes(_) => format!("${number}::bytea"),
         });
-        Box::pin(options.connect(url))
+        format!("SELECT {}", typed.collect::<Vec<_>>().join(", "))
     }
 
-    fn wakeups(pool: &Pool<Self>, queue: i64) -> BoxStream<'static, ()> {
-        // A connection of its own, so that listening takes none from the user's pool.
-        let options = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let pool = options.connect_lazy_with((*pool.connect_options()).clone());
-        let next = move |listener| {
-            let pool = pool.clone();
-            async move {
-                let listener = listen(&pool, listener, queue).await;
-                if let Err(error) = &listener {
-                    tracing::debug!(target: "onceward", %error, "cannot listen for new work; polling meanwhile");
-                    sleep(Self::POLL).await;
-                }
-                Some(((), listener.ok().flatten()))
-            }
-        };
-        stream::unfold(None, next).boxed()
-    }
-
-    fn bind(cells: &[Cell<'_>]) -> Result<PgArguments, sqlx::Error> {
-        super::bind::<Self>(cells.iter().copied())
-    }
-
-    fn table(cells: &[Cell<'_>], width: usize) -> Result<(String, PgArguments), sqlx::Error> {
+    fn table(cells: &[Parameter<'_>], width: usize) -> Result<(String, PgArguments), sqlx::Error> {
         let mut arguments = PgArguments::default();
         for (at, first) in cells.iter().take(width).enumerate() {
             macro_rules! column_of {
@@ -90,9 +111,9 @@ impl Driver for Postgres {
                 }};
             }
             match first {
-                Cell::Int(_) => column_of!(Cell::Int),
-                Cell::Text(_) => column_of!(Cell::Text),
-                Cell::Blob(_) => column_of!(Cell::Blob),
+                Parameter::Integer(_) => column_of!(Parameter::Integer),
+                Parameter::Text(_) => column_of!(Parameter::Text),
+                Parameter::Bytes(_) => column_of!(Parameter::Bytes),
             }
             .map_err(sqlx::Error::Encode)?;
         }
@@ -100,25 +121,36 @@ impl Driver for Postgres {
         Ok((format!("SELECT {}", arrays.join(", ")), arguments))
     }
 
+    fn enqueue(columns: &str, values: &str, many: bool) -> String {
+        let unless_taken =
+            "ON CONFLICT (key, slot) WHERE key IS NOT NULL DO NOTHING RETURNING id::text, slot";
+        if many {
+            // Numbered in the caller's order, but inserted in one that all callers share, so that none deadlock.
+            format!(
+                "INSERT INTO onceward_writes (id, {columns}) SELECT id, {values}
+                FROM (SELECT nextval('onceward_writes_id_seq') AS id, * FROM batch) batch ORDER BY slot {unless_taken}"
+            )
+        } else {
+            format!(
+                ", added AS (INSERT INTO onceward_writes ({columns}) SELECT {values} FROM batch {unless_taken})
+                SELECT coalesce((SELECT id FROM added), {{repeat}}) AS receipt, slot FROM batch"
+            )
+        }
+    }
+
+    fn repeat(doubt_since: &str) -> Option<String> {
+        Some(format!(
+            "onceward_repeated(key, slot, digest, {doubt_since}, scope, attempted, resend_if_refused, body)"
+        ))
+    }
+
     fn run(
         connection: &mut PgConnection,
         sql: String,
         arguments: Option<PgArguments>,
-    ) -> BoxFuture<'_, Result<Vec<PgRow>, sqlx::Error>> {
-        super::run(connection, sql, arguments)
+    ) -> BoxFuture<'_, Result<(Vec<PgRow>, u64), sqlx::Error>> {
+        // A pooler may not carry prepared statements, so we prepare only where the application already has.
+        let prepare = connection.cached_statements_size() > 0;
+        driver::run(connection, sql, arguments, prepare, PgQueryResult::rows_affected)
     }
-}
-
-/// Returns on a notification, or on starting to listen, since work may have come in the gap before.
-async fn listen(
-    pool: &Pool<Postgres>,
-    listener: Option<PgListener>,
-    queue: i64,
-) -> Result<Option<PgListener>, sqlx::Error> {
-    let Some(mut listener) = listener else {
-        let mut listener = PgListener::connect_with(pool).await?;
-        listener.listen(&format!("onceward_{queue}")).await?;
-        return Ok(Some(listener));
-    };
-    Ok(listener.try_recv().await?.map(|_| listener))
 }

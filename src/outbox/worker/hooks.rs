@@ -1,61 +1,244 @@
-//! Runs the user's `on_done` hook, and keeps one that fails from holding up the others.
+//! Runs the application's hook in the transaction that ends an entry.
+//!
+//! Hooks share transactions while they are quick and succeed. One that is not is run alone, off to the side.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::flight::Landing;
-use super::round::Round;
-use crate::outbox::store::query;
-use crate::outbox::{EntryId, Error, HOOK_FAILED, State, Store};
+use futures_util::future::BoxFuture;
+use sqlx::Database;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::claim::{Claim, Report};
+use super::contain::contain;
+use crate::invalid::BoxError;
+use crate::outbox::entry::Entry;
+use crate::outbox::record::Hooked;
+use crate::outbox::store::driver::{Purpose, Store};
+use crate::outbox::store::entries::Change;
+use crate::outbox::store::{Tables, in_time};
+use crate::outbox::transition::{Event, transition};
 use crate::text::excerpt;
 
-/// A failing hook is tried again after this long for each try so far, up to a minute.
-const RETRY: Duration = Duration::from_millis(250);
+/// A shared transaction takes on no more hooks after the first of these, and gives one up after the second.
+const SHARED: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(250));
+/// How many hooks may run alone at once, and how many may wait for that.
+const ALONE: (usize, usize) = (2, 256);
+/// How many entries, and how many bytes of their bodies, may wait for a shared transaction.
+const BACKLOG: (usize, usize) = (8192, 32 << 20);
 
-impl<DB: Store> Round<'_, DB> {
-    /// Runs the hook for each entry that this transaction has `stored` as done.
-    pub(super) async fn run_hooks(
-        &self,
-        connection: &mut DB::Connection,
-        stored: &HashSet<EntryId>,
-    ) -> Result<(), Error> {
-        let Some(hook) = &self.worker.hook else { return Ok(()) };
-        let mut done = self.done();
-        done.retain(|landing| stored.contains(&landing.entry.id));
-        if done.is_empty() {
-            return Ok(());
+pub(super) type BoxHook<DB> = Arc<
+    dyn for<'a> Fn(&'a mut <DB as Database>::Connection, &'a Entry) -> BoxFuture<'a, Result<(), BoxError>>
+        + Send
+        + Sync,
+>;
+
+/// Runs a worker's hook.
+pub(super) struct Runner<DB: Store> {
+    pub tables: Arc<Tables<DB>>,
+    pub hook: Option<BoxHook<DB>>,
+    pub covers: Hooked,
+    /// How long a hook may take when it runs alone.
+    pub limit: Duration,
+}
+
+/// Why a transaction of hooks did not commit.
+enum Fault {
+    /// It could not begin, which is no hook's fault.
+    NotBegun,
+    /// The hook at this index failed.
+    Hook(usize, BoxError),
+    /// It failed as a whole, which any of its hooks may have caused.
+    Whole(BoxError),
+}
+
+/// The claims that a task did not bring to their end, each with its hook's error if that ran.
+pub(super) struct Unfinished {
+    ran_alone: bool,
+    claims: Vec<(Box<Claim>, Option<String>)>,
+}
+
+/// The entries whose hooks a worker has yet to run.
+pub(super) struct Hooks<DB: Store> {
+    runner: Arc<Runner<DB>>,
+    /// For a shared transaction: those whose hook has never failed, and then the others.
+    waiting: [VecDeque<Box<Claim>>; 2],
+    waiting_bytes: usize,
+    waiting_alone: VecDeque<Box<Claim>>,
+    is_sharing: bool,
+    pub running: JoinSet<Unfinished>,
+    logged_at: Option<Instant>,
+}
+
+impl<DB: Store> Hooks<DB> {
+    pub fn new(runner: Runner<DB>) -> Self {
+        let (waiting, waiting_alone, running) = Default::default();
+        Self {
+            runner: runner.into(),
+            waiting,
+            waiting_bytes: 0,
+            waiting_alone,
+            is_sharing: false,
+            running,
+            logged_at: None,
         }
-        if let Some(script) = DB::BEFORE_HOOKS {
-            DB::run(connection, script.into(), None).await?;
-        }
-        for landing in done {
-            hook(connection, &landing.entry).await.map_err(Error::Callback)?;
-        }
-        // If a hook swallowed a failed statement, PostgreSQL would answer `COMMIT` by quietly rolling back.
-        query::<DB>(connection, "SELECT 1".into(), &[]).await?;
-        Ok(())
     }
 
-    /// Stores each entry that is done under a commit of its own, since a hook can fail as late as the commit.
-    pub(super) async fn isolate_hooks(&self) -> Result<(), Error> {
-        for landing in self.done() {
-            let Err(error) = self.only(landing).commit().await else { continue };
-            let mut entry = landing.entry.clone();
-            let wait = RETRY.saturating_mul(entry.operation.attempts()).min(Duration::from_mins(1));
-            (entry.state, entry.flag) = (State::Pending, Some(HOOK_FAILED.into()));
-            entry.note = Some(excerpt(&error.to_string()));
-            // If it is the database that fails, this fails too.
-            self.only(&Landing { entry, wait, ..*landing }).commit().await?;
-            tracing::error!(target: "onceward", entry = landing.entry.id.0, %error, "the on_done hook failed, and will be retried");
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+            && self.waiting_alone.is_empty()
+            && self.waiting.iter().all(VecDeque::is_empty)
+    }
+
+    /// How many more entries it can take.
+    pub fn room(&self) -> usize {
+        let waiting: usize = self.waiting.iter().map(VecDeque::len).sum();
+        if self.waiting_bytes < BACKLOG.1 { BACKLOG.0.saturating_sub(waiting) } else { 0 }
+    }
+
+    pub fn add(&mut self, claim: Box<Claim>) {
+        self.waiting_bytes += claim.size();
+        self.waiting[usize::from(claim.entry.record.hook_failures > 0)].push_back(claim);
+    }
+
+    /// Starts what can be started.
+    pub fn start(&mut self) {
+        if !self.is_sharing
+            && let Some(line) = self.waiting.iter_mut().find(|line| !line.is_empty())
+        {
+            // Few of those that have failed, since each may be slow.
+            let most = if line[0].entry.record.hook_failures > 0 { 16 } else { usize::MAX };
+            let claims: Vec<_> = line.drain(..line.len().min(most)).collect();
+            self.waiting_bytes -= claims.iter().map(|claim| claim.size()).sum::<usize>();
+            self.is_sharing = true;
+            self.running.spawn(self.runner.clone().run_shared(claims));
         }
-        Ok(())
+        while self.running.len() < ALONE.0 + usize::from(self.is_sharing)
+            && let Some(claim) = self.waiting_alone.pop_front()
+        {
+            self.running.spawn(self.runner.clone().run_alone(claim));
+        }
     }
 
-    pub(super) fn done(&self) -> Vec<&Landing> {
-        self.landed.iter().filter(|landing| landing.entry.state == State::Done).collect()
+    /// Takes in a task that has ended, and returns what is to be saved.
+    pub fn take_in(&mut self, Unfinished { ran_alone, claims }: Unfinished) -> Vec<Report> {
+        self.is_sharing &= ran_alone;
+        let mut reports = Vec::new();
+        for (claim, error) in claims {
+            match error {
+                None => reports.push(claim.hand_back()),
+                Some(_) if !ran_alone && self.waiting_alone.len() < ALONE.1 => {
+                    self.waiting_alone.push_back(claim)
+                }
+                Some(error) => {
+                    // One line a second says enough, since each entry holds its own error.
+                    if self.logged_at.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+                        self.logged_at = Some(Instant::now());
+                        tracing::error!(target: "onceward", entry = claim.entry.id().0, error, "a hook failed, and will be tried again");
+                    }
+                    reports.push(claim.report(Event::HookFailed(&error), None));
+                }
+            }
+        }
+        reports
     }
 
-    fn only<'a>(&'a self, landing: &'a Landing) -> Round<'a, DB> {
-        Round { landed: std::slice::from_ref(landing), claim: 0, paused: None, ..*self }
+    /// Gives up the hooks that have failed before, so that a worker that is stopping does not wait for them.
+    pub fn hand_back_failed(&mut self) -> Vec<Report> {
+        self.waiting_bytes -= self.waiting[1].iter().map(|claim| claim.size()).sum::<usize>();
+        self.waiting[1].drain(..).map(Claim::hand_back).collect()
     }
+}
+
+impl<DB: Store> Runner<DB> {
+    #[expect(clippy::vec_box, reason = "a claim is large, and moves from list to list")]
+    async fn run_shared(self: Arc<Self>, mut claims: Vec<Box<Claim>>) -> Unfinished {
+        let (mut left, mut most) = (Vec::new(), usize::MAX);
+        while !claims.is_empty() {
+            let count = claims.len().min(most);
+            most = match self.commit(&claims[..count], Purpose::Hooks, SHARED.1).await {
+                Ok(ended) => claims.drain(..ended).count().saturating_mul(2).max(most.saturating_mul(2)),
+                Err(Fault::NotBegun) => {
+                    left.extend(claims.drain(..).map(|claim| (claim, None)));
+                    0
+                }
+                // Those before it are known to succeed, and go first by themselves.
+                Err(Fault::Hook(at, error)) => {
+                    left.push((claims.remove(at), Some(describe(&error))));
+                    at.max(1)
+                }
+                Err(Fault::Whole(error)) if count == 1 => {
+                    left.push((claims.remove(0), Some(describe(&error))));
+                    1
+                }
+                Err(Fault::Whole(_)) => count / 2,
+            };
+        }
+        Unfinished { ran_alone: false, claims: left }
+    }
+
+    async fn run_alone(self: Arc<Self>, claim: Box<Claim>) -> Unfinished {
+        let claims = [claim];
+        let mut result = self.commit(&claims, Purpose::SlowHook(self.limit), self.limit).await;
+        if let Err(Fault::Hook(_, error) | Fault::Whole(error)) = &result
+            && std::iter::successors(Some(&**error as &dyn std::error::Error), |error| error.source())
+                .any(|error| error.downcast_ref().is_some_and(DB::locked_too_late))
+        {
+            result = self.commit(&claims, Purpose::Hooks, self.limit).await;
+        }
+        let error = |fault| {
+            if let Fault::Hook(_, error) | Fault::Whole(error) = fault {
+                Some(describe(&error))
+            } else {
+                None
+            }
+        };
+        Unfinished { ran_alone: true, claims: claims.into_iter().zip(result.err().map(error)).collect() }
+    }
+
+    /// Runs the hooks of the first of these entries, ends them, and returns how many that was.
+    async fn commit(&self, claims: &[Box<Claim>], purpose: Purpose, limit: Duration) -> Result<usize, Fault> {
+        let mut session = in_time(self.tables.session()).await.map_err(|_| Fault::NotBegun)?;
+        let mut transaction = in_time(session.begin(purpose)).await.map_err(|_| Fault::NotBegun)?;
+        let (started, now, mut changes) = (Instant::now(), transaction.now, Vec::new());
+        for (at, claim) in
+            claims.iter().enumerate().take_while(|(at, _)| *at == 0 || started.elapsed() < SHARED.0)
+        {
+            let change = Change::new(claim.entry.record.clone(), |entry| {
+                transition(entry, Event::HookRan, claim.terms.hooked, now)
+            });
+            if let Some(hook) = self.hook.as_ref().filter(|_| self.covers.covers(change.after.state)) {
+                let ended = Entry { record: change.saved(), ..claim.entry.clone() };
+                let ran =
+                    timeout(limit, contain(async { hook(transaction.connection(), &ended).await })).await;
+                if let Err(error) =
+                    ran.map_err(|_| Fault::Hook(at, format!("it took longer than {limit:?}").into()))?
+                {
+                    // If this fails too, the connection is closed, which does the same.
+                    let _ = in_time(transaction.rollback()).await;
+                    return Err(Fault::Hook(at, error));
+                }
+            }
+            changes.push(change);
+        }
+        let end = async {
+            // This also fails if a hook swallowed an error, after which PostgreSQL would quietly roll a commit back.
+            if transaction.save(&changes).await? == changes.len() {
+                transaction.commit().await.map(|()| true)
+            } else {
+                transaction.rollback().await.map(|()| false)
+            }
+        };
+        match in_time(end).await {
+            Ok(true) => Ok(changes.len()),
+            Ok(false) => Err(Fault::Whole("another worker has taken the entry over".into())),
+            Err(error) => Err(Fault::Whole(error.into())),
+        }
+    }
+}
+
+fn describe(error: &BoxError) -> String {
+    excerpt(&error.to_string())
 }

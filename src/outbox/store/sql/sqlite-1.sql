@@ -1,4 +1,4 @@
--- Format 1. docs/outbox.md explains the columns. Times are Unix milliseconds.
+-- Format 1, which every database passes through on its way to the next. Times are Unix milliseconds.
 
 CREATE TABLE onceward_requests (
     id             INTEGER PRIMARY KEY AUTOINCREMENT,
