@@ -141,4 +141,5 @@ mod manual {
     mod readme {}
 
     pages!(backfill comparison dialects errors keys middleware outbox pacing performance production providers retries testing);
+    pages!(architecture guarantees guide probe);
 }
