@@ -49,6 +49,7 @@
 //! | call a provider | [`unplug`], [`omnimessage`], [`fomopay`] |
 //! | call Stripe | [`Dialect::stripe`] |
 //! | call any other API | [`Dialect`], [`Client`] |
+//! | keep the HTTP client that you have | `middleware`, with the feature `reqwest-middleware` or `tower` |
 //! | put a write in your own job queue | [`Operation`] |
 //! | survive crashes and days of outage | `outbox`, with the feature `sqlite` or `postgres` |
 //! | test your code | `sandbox` and `testing`, with the feature `sandbox` |
@@ -140,6 +141,6 @@ mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
 
-    pages!(backfill comparison dialects errors keys middleware outbox pacing performance production providers retries testing);
-    pages!(architecture guarantees guide probe);
+    pages!(architecture backfill comparison dialects errors guarantees guide keys middleware outbox);
+    pages!(pacing performance probe production providers retries testing);
 }

@@ -59,6 +59,12 @@ impl<C> Builder<C> {
     }
 
     /// The secret: a string, an [`OAuth`](crate::OAuth) client, or any other [`Credential`].
+    ///
+    /// ```no_run
+    /// let secret = std::fs::read_to_string("/run/secrets/unplug")?;
+    /// let builder = onceward::unplug::Client::builder().secret(secret);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn secret(mut self, secret: impl Into<Credential>) -> Self {
         self.credential = Some(secret.into());
         self
