@@ -13,6 +13,8 @@ pub(crate) mod observe;
 pub(crate) mod trace;
 pub(crate) mod transport;
 pub(crate) mod typed;
+#[cfg(any(feature = "reqwest-middleware", feature = "tower"))]
+mod wrapping;
 
 use std::fmt;
 use std::sync::Arc;

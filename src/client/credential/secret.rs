@@ -37,7 +37,7 @@ pub(in crate::client) enum Scheme {
     /// The name of the key that the signer uses.
     Signature,
     /// A whole header that a middleware's caller sends.
-    #[expect(dead_code)]
+    #[cfg_attr(not(any(feature = "reqwest-middleware", feature = "tower")), expect(dead_code))]
     Callers,
 }
 
