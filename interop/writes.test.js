@@ -2,6 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
+import { mkdtempDisposable } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { test } from 'node:test';
 
 import { SECRET, gateway, run, start } from './support.js';
@@ -41,10 +43,10 @@ for (const [name, server] of Object.entries(SERVERS)) {
     const origin = await start(suite, name);
 
     /** Sends the lines at once, and returns their results. */
-    async function send(lines, through = origin) {
+    async function send(lines, through = origin, options = []) {
       const input = lines.map((line) => JSON.stringify({ path: '/charges', ...line })).join('\n');
       const args = ['--provider', server.provider, '--base-url', `${through}/v1`, '--timeout-ms', '3000'];
-      const { output, errors, status } = await run('examples/backfill', args, input);
+      const { output, errors, status } = await run('examples/backfill', [...args, ...options], input);
       assert.equal(status, 0, errors);
       const results = output.trim().split('\n').map((line) => JSON.parse(line));
       assert.equal(results.length, lines.length);
@@ -105,6 +107,22 @@ for (const [name, server] of Object.entries(SERVERS)) {
       const [changed] = await send([{ body: { ...body, amount: 900 }, key }]);
       assert.partialDeepStrictEqual(changed, server.changedBody);
       await assertRanOnce(body, first);
+    });
+
+    await suite.test('the outbox runs a write once, and leaves a 500 for review', async (test) => {
+      await using folder = await mkdtempDisposable(`${tmpdir()}/onceward-`);
+      const options = ['--outbox', `sqlite://${folder.path}/outbox.db`];
+      const [paid, failed] = [charge(), charge({ source: 'tok_500' })].map((body) => ({ body, key: randomUUID() }));
+      const spoiler = await gateway(test, origin, ['lose answer', 502]);
+      const results = [...(await send([paid], spoiler.origin, options)), ...(await send([paid], origin, options))];
+      assert.deepEqual(spoiler.unusedFaults, []);
+      await assertRanOnce(paid.body, results);
+
+      for (const _ of ['first run', 'second run']) {
+        const [result] = await send([failed], origin, options);
+        assert.partialDeepStrictEqual(result, { error: 'needs_review', effect: 'unknown', next_step: 'reconcile' });
+      }
+      assert.equal((await runsOf(failed.body)).length, server.runsOf500);
     });
 
     if (server.provider !== 'stripe') return;
