@@ -138,9 +138,13 @@ mod manual {
         )*};
     }
 
+    #[cfg(feature = "reqwest-middleware")]
     #[doc = include_str!("../README.md")]
     mod readme {}
 
-    pages!(architecture backfill comparison dialects errors guarantees guide keys middleware outbox);
+    #[cfg(all(feature = "reqwest-middleware", feature = "tower"))]
+    pages!(middleware);
+
+    pages!(architecture backfill comparison dialects errors guarantees guide keys outbox);
     pages!(pacing performance probe production providers retries testing);
 }
