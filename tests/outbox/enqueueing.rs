@@ -1,5 +1,7 @@
 //! Getting writes into the outbox.
 
+use std::task::Poll;
+
 use onceward::outbox::{Error, State};
 use onceward::unplug::NewOrder;
 use onceward::{IdempotencyKey, Method};
@@ -99,6 +101,9 @@ pub async fn what_cannot_be_queued_is_refused_with_the_cause<DB: TestStore>() {
         let refusal = rig.try_enqueue(&queue, operation.unwrap()).await.unwrap_err();
         assert!(matches!(refusal, Error::Invalid(_)) && refusal.to_string().contains(cause), "{refusal}");
     }
+    let hasty =
+        rig.try_enqueue(&queue, write(&rig.unplug, "k").deadline(crate::support::MS)).await.unwrap_err();
+    assert!(hasty.to_string().contains("expires_at"), "{hasty}");
     for name in ["", "main\n", onceward::sandbox::Sandbox::SECRET] {
         assert!(rig.outbox.queue(name, &rig.unplug).is_err());
     }
@@ -120,4 +125,46 @@ pub async fn racing_enqueues_of_one_key_make_one_entry<DB: TestStore>() {
         futures_util::future::join_all((0..8).map(|_| rig.enqueue(&queue, write(&rig.unplug, "k")))).await;
     assert_eq!(tickets.iter().filter(|ticket| ticket.is_new()).count(), 1);
     assert!(tickets.iter().all(|ticket| ticket.id() == tickets[0].id()));
+}
+
+pub async fn lists_of_the_same_keys_in_opposite_orders_both_commit<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let queue = rig.queue(&rig.unplug);
+    for round in 0..4 {
+        let writes = || (0..400).map(|number| write(&rig.unplug, &format!("{round}-{number}")));
+        let (up, down) =
+            tokio::join!(rig.enqueue_all(&queue, writes()), rig.enqueue_all(&queue, writes().rev()));
+        assert!(
+            up.iter()
+                .zip(down.iter().rev())
+                .all(|(up, down)| up.id() == down.id() && up.is_new() != down.is_new())
+        );
+    }
+}
+
+pub async fn cancelling_enqueue_all_at_any_point_keeps_the_callers_work<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let queue = rig.queue(&rig.unplug);
+    rig.sql("CREATE TABLE mine (n BIGINT)").await;
+    let mut committed = 0;
+    for polls in 1.. {
+        let mut transaction = rig.outbox.begin().await.unwrap();
+        DB::sql(&mut transaction, "INSERT INTO mine VALUES (1)").await.unwrap();
+        let writes = ["a", "b"].map(|key| write(&rig.unplug, &format!("{polls}{key}")));
+        let (mut enqueueing, mut left) = (Box::pin(queue.enqueue_all(&mut transaction, writes)), polls);
+        let finished = std::future::poll_fn(move |context| {
+            left -= 1;
+            match enqueueing.as_mut().poll(context) {
+                Poll::Pending if left > 0 => Poll::Pending,
+                polled => Poll::Ready(polled.is_ready()),
+            }
+        });
+        let finished = finished.await;
+        committed += i64::from(transaction.commit().await.is_ok());
+        assert_eq!(rig.sql("SELECT count(*) FROM mine").await, [committed], "after {polls} polls");
+        assert_eq!(queue.summary().await.unwrap().pending % 2, 0, "all or none");
+        if finished {
+            break;
+        }
+    }
 }

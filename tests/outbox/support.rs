@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onceward::outbox::{Entry, Error, IntoOperation, Outbox, Queue, State, Ticket};
+use onceward::outbox::{Entry, Error, IntoOperation, NewEntry, Outbox, Queue, State, Summary, Ticket};
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{Call, Client, GuardedOutcome, IdempotencyKey, RetryPolicy, fomopay, omnimessage, unplug};
 use serde_json::json;
@@ -69,10 +69,8 @@ impl<DB: TestStore> Rig<DB> {
 
     /// Enqueues so many writes, each with its own key and body.
     pub async fn fill(&self, client: &Client, count: usize) -> Queue<DB> {
-        let (queue, mut transaction) = (self.queue(client), self.outbox.begin().await.unwrap());
-        let writes = (0..count).map(|number| write(client, &number.to_string()));
-        queue.enqueue_all(&mut transaction, writes).await.unwrap();
-        transaction.commit().await.unwrap();
+        let queue = self.queue(client);
+        self.enqueue_all(&queue, (0..count).map(|number| write(client, &number.to_string()))).await;
         queue
     }
 
@@ -114,6 +112,28 @@ impl<DB: TestStore> Rig<DB> {
         queue.worker().run_until(until(async || self.sandbox.requests().len() >= count)).await.unwrap();
     }
 
+    /// The keys of the writes that ran, in order.
+    pub fn ran(&self) -> Vec<String> {
+        self.sandbox.ledger().into_iter().filter_map(|write| write.key).collect()
+    }
+
+    /// Answers with this fault every request whose key starts with "bad".
+    pub fn fail_bad_writes(&self, fault: Fault) {
+        self.sandbox
+            .fault_with(move |request| request.key.as_ref()?.starts_with("bad").then(|| fault.clone()));
+    }
+
+    pub async fn enqueue_all<T: IntoOperation>(
+        &self,
+        queue: &Queue<DB>,
+        writes: impl IntoIterator<Item = T>,
+    ) -> Vec<Ticket<T::Outcome>> {
+        let mut transaction = self.outbox.begin().await.unwrap();
+        let tickets = queue.enqueue_all(&mut transaction, writes).await.unwrap();
+        transaction.commit().await.unwrap();
+        tickets
+    }
+
     /// How many requests arrived, and how many writes ran.
     pub fn counts(&self) -> (usize, usize) {
         (self.sandbox.requests().len(), self.sandbox.ledger().len())
@@ -123,6 +143,10 @@ impl<DB: TestStore> Rig<DB> {
 /// A write that every provider keys, and that only its key protects.
 pub fn write(client: &Client, key: &str) -> Call<GuardedOutcome> {
     client.post("/payments", &json!({ "amount": "1", "memo": key })).key(IdempotencyKey::new(key).unwrap())
+}
+
+pub fn grouped(client: &Client, group: &str, key: &str) -> NewEntry<Call<GuardedOutcome>> {
+    NewEntry::new(write(client, key)).group(group)
 }
 
 /// The provider's own refusal, which is about the write itself.
@@ -148,6 +172,19 @@ pub fn standing(entry: &Entry) -> (State, &'static str) {
 pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     while !condition().await {
         tokio::time::sleep(2 * MS).await;
+    }
+}
+
+/// Waits until a queue's figures meet a condition, and returns them.
+pub async fn until_summary<DB: TestStore>(
+    queue: &Queue<DB>,
+    condition: impl Fn(&Summary) -> bool,
+) -> Summary {
+    loop {
+        match queue.summary().await {
+            Ok(summary) if condition(&summary) => return summary,
+            _ => tokio::time::sleep(10 * MS).await,
+        }
     }
 }
 

@@ -1,14 +1,16 @@
 //! Leases, fences, claims and a database that goes away.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use onceward::outbox::{Outbox, State};
+use onceward::reqwest::dns::{Name, Resolve, Resolving};
 use onceward::sandbox::{Fault, Provider};
-use onceward::{Step, unplug};
+use onceward::{Step, fomopay, unplug};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use tokio::sync::Semaphore;
 
 use crate::support::{MS, Rig, TestStore, refusal, until, while_working, write};
 
@@ -122,4 +124,43 @@ pub async fn a_hook_that_hangs_does_not_hang_the_worker<DB: TestStore>() {
     while_working(worker, until(async || queue.summary().await.unwrap().flagged == 1)).await;
     let owed = queue.list(State::Pending, None, 1).await.unwrap().remove(0);
     assert_eq!((queue.cancel(owed.id()).await.unwrap(), rig.counts()), (State::Done, (1, 1)));
+}
+
+pub async fn a_request_does_not_leave_once_its_lease_has_ended<DB: TestStore>() {
+    struct Slow(Arc<Semaphore>);
+    impl Resolve for Slow {
+        fn resolve(&self, _: Name) -> Resolving {
+            let gate = self.0.clone();
+            Box::pin(async move {
+                drop(gate.acquire().await?);
+                Ok(Box::new(std::iter::once(std::net::SocketAddr::from(([127, 0, 0, 1], 0)))) as _)
+            })
+        }
+    }
+    let (rig, gate) = (Rig::<DB>::new([]).await, Arc::new(Semaphore::new(0)));
+    let (url, slow) = (rig.sandbox.url(Provider::FomoPay).replace("127.0.0.1", "localhost"), gate.clone());
+    let builder = fomopay::Client::builder().base_url(url).secret("s");
+    let client = builder.http(move |http| http.dns_resolver(Slow(slow.clone()))).build().unwrap();
+    let queue = rig.queue(&client);
+    let id = rig.enqueue(&queue, client.post("/keyless", &serde_json::json!({ "amount": "1" }))).await.id();
+
+    let mut worker = queue.worker().lease(1500 * MS).stepped().unwrap();
+    worker.commit().await.unwrap();
+    tokio::join!(worker.send(), async {
+        tokio::time::sleep(1500 * MS).await;
+        gate.add_permits(1);
+    });
+    assert_eq!(rig.counts(), (0, 0));
+    // It is known not to have left, so it needs no review.
+    worker.commit().await.unwrap();
+    drop(worker);
+    assert_eq!(queue.entry(id).await.unwrap().result(), Some("not_sent"));
+}
+
+pub async fn a_worker_can_prune_by_itself<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let worker = rig.fill(&rig.unplug, 3).await.worker().prune_every(100 * MS, Duration::ZERO);
+    while_working(worker, until(async || rig.sql("SELECT count(body) FROM onceward_writes").await == [0]))
+        .await;
+    assert_eq!(rig.counts(), (3, 3));
 }

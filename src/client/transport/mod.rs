@@ -5,7 +5,7 @@ pub(crate) mod custom;
 mod headers;
 pub(crate) mod network;
 mod redact;
-mod unsent;
+pub(crate) mod unsent;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -6,7 +6,6 @@
 //! hyper reports the same GOAWAY or cancellation for a stream whose head left just before the connection ended,
 //! if it had not yet begun on the body. That is harmless unless the head alone is enough to run the write.
 
-use std::convert::Infallible;
 use std::error::Error;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -29,17 +28,31 @@ pub(super) enum Witness {
     BodyBegun(Arc<AtomicBool>),
 }
 
+/// Says whether a request may still leave.
+pub(crate) type Permit = Arc<dyn Fn() -> bool + Send + Sync>;
+
+tokio::task_local! {
+    /// Asked as a request's body is about to be written, which may be long after its attempt began.
+    pub(crate) static PERMIT: Permit;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it was too late to send it")]
+struct TooLate;
+
 impl Witness {
     /// The body to send, and its witness.
     pub fn watch(request: &Request) -> (Option<reqwest::Body>, Self) {
-        if request.body.len() > SAYS_NOTHING {
-            (Some(request.body.clone().into()), Self::HeadIsHarmless)
-        } else if request.method.is_safe() {
+        let (rest, permit) = (request.body.clone(), PERMIT.try_get().ok());
+        let says_something = rest.len() > SAYS_NOTHING;
+        if says_something && permit.is_none() {
+            (Some(rest.into()), Self::HeadIsHarmless)
+        } else if !says_something && request.method.is_safe() {
             (None, Self::HeadIsHarmless)
         } else {
             let begun = Arc::default();
-            let body = Watched { rest: request.body.clone(), begun: Arc::clone(&begun) };
-            (Some(reqwest::Body::wrap(body)), Self::BodyBegun(begun))
+            let body = reqwest::Body::wrap(Watched { rest, permit, begun: Arc::clone(&begun) });
+            (Some(body), if says_something { Self::HeadIsHarmless } else { Self::BodyBegun(begun) })
         }
     }
 
@@ -53,7 +66,11 @@ impl Witness {
             match cause.downcast_ref::<h2::Error>().filter(|error| error.is_remote()) {
                 Some(error) if error.is_go_away() => go_away_is_proof,
                 Some(error) => error.reason() == Some(h2::Reason::REFUSED_STREAM),
-                None => canceled_is_proof && cause.downcast_ref().is_some_and(hyper::Error::is_canceled),
+                None => {
+                    canceled_is_proof
+                        && (cause.is::<TooLate>()
+                            || cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
+                }
             }
         })
     }
@@ -61,17 +78,21 @@ impl Witness {
 
 struct Watched {
     rest: Bytes,
+    permit: Option<Permit>,
     begun: Arc<AtomicBool>,
 }
 
 impl Body for Watched {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = TooLate;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, TooLate>>> {
+        if self.permit.take().is_some_and(|may_leave| !may_leave()) {
+            return Poll::Ready(Some(Err(TooLate)));
+        }
         self.begun.store(true, Ordering::Release);
         let rest = std::mem::take(&mut self.rest);
         Poll::Ready((!rest.is_empty()).then(|| Ok(Frame::data(rest))))

@@ -12,6 +12,7 @@ use crate::client::Client;
 use crate::client::credential::Secret;
 use crate::client::observe::Step;
 use crate::client::trace;
+use crate::client::transport::unsent::PERMIT;
 use crate::outbox::entry::Entry;
 use crate::outbox::flow::breaker::Traffic;
 use crate::outbox::flow::{Signal, Trouble};
@@ -162,8 +163,10 @@ impl Claim {
         let (span, started, sent_at) = (sending.span(), Instant::now(), terms.now());
         self.trace.iter().for_each(|enqueuers| trace::link(&span, enqueuers));
         let limit = started + client.policy().attempt_timeout;
-        let result =
-            with_json_checked(sending.attempt(secret, limit, client.now()).instrument(span.clone()).await);
+        let (attempt, lease) = (sending.attempt(secret, limit, client.now()), terms.lease.clone());
+        // The process may be stopped, or a connection be slow to open, for longer than the lease.
+        let attempt = PERMIT.scope(Arc::new(move || lease.holds()), attempt.instrument(span.clone()));
+        let result = with_json_checked(attempt.await);
         span.in_scope(|| sending.report_attempt(&result, started.elapsed()));
 
         let record = &self.entry.record;
