@@ -2,8 +2,13 @@
 #![cfg(any(feature = "sqlite", feature = "postgres"))]
 
 mod application;
+mod audit;
+mod concurrency;
 mod crashes;
 mod delivery;
+#[cfg(feature = "postgres")]
+mod deployments;
+mod drivers;
 mod enqueueing;
 mod isolation;
 mod operating;
@@ -11,6 +16,8 @@ mod ordering;
 mod repeating;
 mod schema;
 mod secrets;
+#[cfg(feature = "sqlite")]
+mod simulation;
 mod stopping;
 mod stores;
 mod support;
@@ -53,6 +60,8 @@ suite! {
         a_durable_send_needs_no_worker_and_is_safe_to_run_again_for_good
         a_worker_finishes_a_durable_send_that_failed_for_long_or_was_cut_off
         a_durable_send_obeys_a_pause;
+    concurrency:
+        racing_workers_that_crash_lose_repeat_and_reorder_nothing;
     crashes:
         a_kill_at_any_step_loses_nothing_and_repeats_nothing;
     delivery:
@@ -112,7 +121,9 @@ suite! {
         workers_that_start_together_migrate_once
         our_pool_is_durable_and_the_users_is_left_as_it_was
         format_1_opens_whole
-        a_key_binds_and_comes_back_from_a_row_with_its_age;
+        a_key_binds_and_comes_back_from_a_row_with_its_age
+        format_1_entries_that_were_with_a_worker_keep_their_guards
+        a_later_format_that_only_adds_can_be_used;
     secrets:
         a_revoked_secret_pauses_delivery_until_it_is_replaced
         a_secret_that_can_refresh_does_not_pause

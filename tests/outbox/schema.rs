@@ -91,3 +91,43 @@ pub async fn a_key_binds_and_comes_back_from_a_row_with_its_age<DB: TestStore>()
         assert!(refusal.to_string().contains(cause), "{refusal}");
     }
 }
+
+/// Format 1 has more states than its dump shows, so some of its pending entries are put in those.
+pub async fn format_1_entries_that_were_with_a_worker_keep_their_guards<DB: TestStore>() {
+    let claimed = "claimed_at = due_at - 30000";
+    let cases = [
+        (claimed, State::Review, Some("key_expired"), 0),
+        ("result = 'created', status = 201, flag = 'hook_failed'", State::Done, Some("created"), 1),
+        ("result = 'created', status = 200", State::Done, Some("created"), 1),
+        ("state = 'rejected', note = 'cancelled'", State::Rejected, Some("cancelled"), 0),
+    ];
+    for (change, state, result, hooks) in cases {
+        let ((url, _database), sandbox) = (DB::fresh().await, Sandbox::start().unwrap());
+        let mut old = DB::small_pool(&url).await.acquire().await.unwrap();
+        let edit =
+            format!("UPDATE onceward_deliveries SET {change} WHERE id = 6; CREATE TABLE mine (n BIGINT)");
+        DB::sql(&mut old, DB::FORMAT_1).await.and(DB::sql(&mut old, &edit).await).unwrap();
+
+        let queue = Outbox::<DB>::connect(&url).await.unwrap().queue("main", &sandbox.unplug()).unwrap();
+        let hook = queue.worker().on_done(|database, _| {
+            Box::pin(async move { Ok(DB::sql(database, "INSERT INTO mine VALUES (1)").await.map(drop)?) })
+        });
+        hook.drain().await.unwrap();
+        let entry = queue.entry(6.into()).await.unwrap();
+        assert_eq!((entry.state(), entry.result(), sandbox.requests().len()), (state, result, 0), "{change}");
+        assert_eq!(DB::sql(&mut old, "SELECT count(*) FROM mine").await.unwrap(), [hooks], "{change}");
+        // A worker of format 1 can neither claim nor save.
+        assert!(DB::sql(&mut old, "UPDATE onceward_deliveries SET state = 'done'").await.is_err());
+    }
+}
+
+pub async fn a_later_format_that_only_adds_can_be_used<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    rig.sql(
+        "ALTER TABLE onceward_entries ADD COLUMN more TEXT; INSERT INTO onceward_migrations VALUES (3, 2)",
+    )
+    .await;
+    let queue = Outbox::<DB>::connect(&rig.url).await.unwrap().queue("main", &rig.unplug).unwrap();
+    queue.send(write(&rig.unplug, "k")).await.unwrap();
+    assert_eq!(rig.counts(), (1, 1));
+}

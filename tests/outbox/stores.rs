@@ -86,6 +86,9 @@ impl TestStore for sqlx::Sqlite {
 }
 
 #[cfg(feature = "postgres")]
+pub use postgres::{schema_in, server_url};
+
+#[cfg(feature = "postgres")]
 mod postgres {
     use sqlx::{Connection, PgConnection, Postgres};
     use tokio::sync::{RwLock, RwLockReadGuard};
@@ -95,8 +98,13 @@ mod postgres {
     /// Every test reads, and the one that restarts the server writes.
     static SERVER: RwLock<()> = RwLock::const_new(());
 
-    fn server_url() -> String {
+    pub fn server_url() -> String {
         std::env::var("DATABASE_URL").expect("set DATABASE_URL, or run scripts/test")
+    }
+
+    /// The name of the schema that a fresh URL leads to.
+    pub fn schema_in(url: &str) -> String {
+        url.rsplit('=').next().unwrap().into()
     }
 
     async fn on_server(sql: &str) {
@@ -165,7 +173,7 @@ mod postgres {
                         tokio::process::Command::new("sh").args(["-c", &restart]).output().await.unwrap();
                     assert!(output.status.success(), "{output:?}");
                 }
-                Err(_) => on_server(&disconnect(url.rsplit('=').next().unwrap())).await,
+                Err(_) => on_server(&disconnect(&schema_in(url))).await,
             }
         }
 

@@ -1,6 +1,7 @@
 //! A claimed entry: how it is claimed, how it is sent, and what is then to be saved.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::StatusCode;
 use serde::de::IgnoredAny;
@@ -26,6 +27,9 @@ use crate::outbox::transition::{Attempt, Event, Sender, Turn, transition, troubl
 use crate::retry::classify::{AttemptResult, Verdict};
 use crate::retry::rules::Rules;
 
+/// A claim that has found no slot for this long is handed back.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
 /// What the claims that one transaction makes in one queue have in common.
 pub(in crate::outbox) struct Terms {
     pub queue: Arc<QueueName>,
@@ -37,7 +41,8 @@ pub(in crate::outbox) struct Terms {
     traffic: Traffic,
     /// How far our clock is ahead of the database's.
     pub skew: Millis,
-    pub claimed: Instant,
+    /// On our clock.
+    claimed_at: Millis,
     /// The worker will run the hook of an entry that ends, and so keeps its claim.
     pub runs_hooks: bool,
 }
@@ -70,7 +75,7 @@ impl Terms {
             hooked: queue.hooked,
             traffic: queue.flow.breaker.traffic,
             skew,
-            claimed: Instant::now(),
+            claimed_at: lease.local_now(),
             runs_hooks: false,
         }
     }
@@ -78,6 +83,15 @@ impl Terms {
     /// Now on the database's clock, as near as we can tell.
     pub fn now(&self) -> Millis {
         self.lease.local_now() - self.skew
+    }
+
+    pub fn age(&self) -> Duration {
+        duration(self.lease.local_now() - self.claimed_at)
+    }
+
+    /// Whether a request may leave now. A lease can be renewed after a long sleep, but a key may have expired in it.
+    fn still_hold(&self) -> bool {
+        self.lease.holds() && self.age() < LONGEST_WAIT + self.client.policy().attempt_timeout
     }
 
     /// What becomes of an entry that is due. The claim is good only once the change has been committed.
@@ -128,7 +142,7 @@ impl Claim {
 
     /// Whether it may still be sent.
     fn is_good(&self) -> bool {
-        self.terms.lease.holds() && !self.entry.record.has_expired(self.terms.now())
+        self.terms.still_hold() && !self.entry.record.has_expired(self.terms.now())
     }
 
     pub fn hand_back(self: Box<Self>) -> Report {
@@ -163,9 +177,9 @@ impl Claim {
         let (span, started, sent_at) = (sending.span(), Instant::now(), terms.now());
         self.trace.iter().for_each(|enqueuers| trace::link(&span, enqueuers));
         let limit = started + client.policy().attempt_timeout;
-        let (attempt, lease) = (sending.attempt(secret, limit, client.now()), terms.lease.clone());
+        let (attempt, held) = (sending.attempt(secret, limit, client.now()), terms.clone());
         // The process may be stopped, or a connection be slow to open, for longer than the lease.
-        let attempt = PERMIT.scope(Arc::new(move || lease.holds()), attempt.instrument(span.clone()));
+        let attempt = PERMIT.scope(Arc::new(move || held.still_hold()), attempt.instrument(span.clone()));
         let result = with_json_checked(attempt.await);
         span.in_scope(|| sending.report_attempt(&result, started.elapsed()));
 

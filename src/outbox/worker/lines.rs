@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::claim::{Claim, Report};
+use super::claim::{Claim, LONGEST_WAIT, Report};
 use crate::outbox::flow::PauseReason;
 use crate::outbox::flow::breaker::PAUSE_AT;
 
 /// A worker claims as many entries ahead of its slots as it has delivered in this long.
 const AHEAD: Duration = Duration::from_millis(100);
-/// A claim that has found no slot for this long is handed back.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// The bodies that a worker holds come to no more than this, or are one body.
 const MOST_BYTES: usize = 64 << 20;
 /// The least that a queue may claim in its turn.
@@ -206,8 +204,7 @@ impl Lines {
     }
 
     pub fn hand_back_stale(&mut self) {
-        let now = Instant::now();
-        self.hand_back(|_, first| now - first.terms.claimed > LONGEST_WAIT);
+        self.hand_back(|_, first| first.terms.age() > LONGEST_WAIT);
     }
 
     pub fn close(&mut self) {

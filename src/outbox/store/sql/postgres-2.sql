@@ -38,7 +38,7 @@ CREATE TABLE onceward_writes (
 CREATE TABLE onceward_entries (
     id            bigint PRIMARY KEY,
     queue         bigint NOT NULL,
-    version       bigint NOT NULL DEFAULT 0,  -- rises with every change, so that a stale writer changes nothing
+    version       bigint NOT NULL DEFAULT 0,  -- 0 as enqueued; rises with every change, so a stale writer changes nothing
     state         text COLLATE "C" NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'done', 'rejected', 'review')),
     ending        text,                       -- the state that it takes once its hook has run
     ended_at      bigint,
@@ -140,9 +140,9 @@ FROM onceward_requests;
 SELECT setval(pg_get_serial_sequence('onceward_writes', 'id'), nextval(pg_get_serial_sequence('onceward_requests', 'id')), false);
 
 -- An open claim is an attempt that may have run. Its entry is due when the old worker's lease ends.
-INSERT INTO onceward_entries (id, queue, state, ending, ended_at, lane, due_at, urgent, attempts, hook_failures,
+INSERT INTO onceward_entries (id, queue, version, state, ending, ended_at, lane, due_at, urgent, attempts, hook_failures,
     doubt_since, unanswered_at, stated_since, scope, result, status, code, request_id, answer, flag, note, dismissed, pruned)
-SELECT d.id, d.queue, d.state, CASE WHEN owed THEN 'done' END, CASE WHEN d.state <> 'pending' THEN d.due_at END,
+SELECT d.id, d.queue, 1, d.state, CASE WHEN owed THEN 'done' END, CASE WHEN d.state <> 'pending' THEN d.due_at END,
     CASE WHEN owed THEN 'hook' WHEN d.result IS NULL THEN 'fresh' ELSE 'retry' END,
     CASE WHEN d.state = 'pending' THEN d.due_at END, 0,
     d.attempts + (d.claimed_at IS NOT NULL AND NOT owed)::int, coalesce(d.flag = 'hook_failed' AND owed, false)::int,

@@ -135,9 +135,9 @@ DELETE FROM sqlite_sequence WHERE name = 'onceward_writes';
 UPDATE sqlite_sequence SET name = 'onceward_writes' WHERE name = 'onceward_requests';
 
 -- An open claim is an attempt that may have run. Its entry is due when the old worker's lease ends.
-INSERT INTO onceward_entries (id, queue, state, ending, ended_at, lane, due_at, urgent, attempts, hook_failures,
+INSERT INTO onceward_entries (id, queue, version, state, ending, ended_at, lane, due_at, urgent, attempts, hook_failures,
     doubt_since, unanswered_at, stated_since, scope, result, status, code, request_id, answer, flag, note, dismissed, pruned)
-SELECT d.id, d.queue, d.state, CASE WHEN owed THEN 'done' END, CASE WHEN d.state <> 'pending' THEN d.due_at END,
+SELECT d.id, d.queue, 1, d.state, CASE WHEN owed THEN 'done' END, CASE WHEN d.state <> 'pending' THEN d.due_at END,
     CASE WHEN owed THEN 'hook' WHEN d.result IS NULL THEN 'fresh' ELSE 'retry' END,
     CASE WHEN d.state = 'pending' THEN d.due_at END, 0,
     d.attempts + (d.claimed_at IS NOT NULL AND NOT owed), coalesce(d.flag = 'hook_failed' AND owed, false),
