@@ -1,11 +1,11 @@
-//! Feeds the `metrics` crate: attempts, waits and outcomes, and the outbox's depth and age.
+//! Feeds the `metrics` crate: attempts, waits and outcomes, and the outbox's gauges.
 
 use std::time::Duration;
 
-use metrics::{counter, gauge, histogram};
+use metrics::{counter, histogram};
 use metrics_util::debugging::DebuggingRecorder;
 use onceward::omnimessage::{self, Message};
-use onceward::outbox::{self, Queue, SqliteOutbox, Store};
+use onceward::outbox::SqliteOutbox;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{Event, Step};
 
@@ -33,23 +33,6 @@ fn record(event: &Event<'_>) {
     }
 }
 
-/// Call this on a timer.
-async fn record_depth<DB: Store>(queue: &Queue<DB>) -> Result<(), outbox::Error> {
-    let summary = queue.summary().await?;
-    let depths = [
-        ("pending", summary.pending),
-        ("review", summary.review),
-        ("rejected", summary.rejected),
-        ("flagged", summary.flagged),
-    ];
-    for (state, entries) in depths {
-        gauge!("onceward_outbox_entries", "state" => state).set(entries as f64);
-    }
-    gauge!("onceward_outbox_oldest_pending_seconds").set(summary.oldest_pending.unwrap_or_default());
-    gauge!("onceward_outbox_paused_seconds").set(summary.paused.unwrap_or_default());
-    Ok(())
-}
-
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // In production, install an exporter instead.
@@ -68,7 +51,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut transaction = outbox.begin().await?;
     queue.enqueue(&mut transaction, omni.messages().send(&message)).await?;
     transaction.commit().await?;
-    record_depth(&queue).await?;
+    // In production: tokio::spawn(outbox.gauges().run(Duration::from_secs(30)));
+    outbox.gauges().refresh().await?;
 
     for (key, _, _, value) in recorded.snapshot().into_vec() {
         let labels: Vec<_> =

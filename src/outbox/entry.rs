@@ -141,6 +141,11 @@ impl Entry {
         self.record.dismissed
     }
 
+    /// Whether its body, its answer and its history have been [pruned](super::Outbox::prune).
+    pub fn is_pruned(&self) -> bool {
+        self.record.pruned
+    }
+
     /// Whether an action can be [applied](super::Outbox::apply) to it as it stands.
     pub fn allows(&self, action: &Action) -> bool {
         action.fits(&self.record)

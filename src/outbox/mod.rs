@@ -37,8 +37,11 @@ mod time;
 mod transition;
 
 // What users hold.
+mod alert;
 mod entry;
 mod error;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod history;
 mod options;
 mod queue;
@@ -59,12 +62,15 @@ use std::sync::Arc;
 
 use sqlx::{Pool, Transaction};
 
+pub use self::alert::Alert;
 pub use self::enqueue::Ticket;
 pub use self::enqueue::new_entry::{IntoOperation, NewEntry};
 pub use self::enqueue::statement::Statement;
 pub use self::entry::{Entry, HOOK_FAILED};
 pub use self::error::Error;
 pub use self::flow::PauseReason;
+#[cfg(feature = "metrics")]
+pub use self::gauges::Gauges;
 pub use self::history::Event;
 pub use self::options::Options;
 pub use self::queue::Queue;

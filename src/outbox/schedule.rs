@@ -164,11 +164,6 @@ impl Schedule {
         self.flow.next_at(self.gap())
     }
 
-    /// For how long an entry that could be sent has been due.
-    pub fn overdue(&self, now: Millis) -> Option<Millis> {
-        Some(now - self.lanes[..Lane::Hook as usize].iter().flatten().min()?).filter(|&late| late >= 0)
-    }
-
     /// Whether it stays paused until someone resumes it or replaces its secret.
     pub fn needs_a_person(&self) -> bool {
         self.paused_at.is_some()

@@ -13,10 +13,16 @@ pub enum Filter {
     State(State),
     /// Those that have a [flag](super::Entry::flag).
     Flagged,
+    /// Those that have ended, but stay pending because their hook fails.
+    HookFailed,
+    /// Pending entries that have failed before.
+    Failing,
     /// Pending entries that keep failing while others succeed.
     Stuck,
     /// Pending entries that [wait for](super::Entry::waits_for) another of their group.
     Blocked,
+    /// Rejected entries that nobody has dismissed.
+    Undismissed,
     /// Those that expired, and are not yet dismissed or resolved.
     Expired,
     /// Those that the provider will run only with a confirmation, whether they are rejected or in review.
@@ -47,9 +53,11 @@ pub struct Search {
     pub(super) group: Option<String>,
     pub(super) tag: Option<String>,
     pub(super) code: Option<String>,
-    pub(super) id: Option<EntryId>,
+    pub(super) ids: Option<Vec<i64>>,
+    pub(super) after: i64,
     pub(super) queue: Option<i64>,
     pub(super) older_than: Option<Duration>,
+    pub(super) newer_than: Option<Duration>,
     pub(super) prunable: Option<Duration>,
     pub(super) slot: Option<[u8; 16]>,
     /// A state, and whether they are pruned.
@@ -66,6 +74,16 @@ impl Search {
     pub fn filter(mut self, filter: impl Into<Filter>) -> Self {
         self.filters.push(filter.into());
         self
+    }
+
+    /// Only entries with one of these numbers.
+    pub fn ids(self, ids: impl IntoIterator<Item = EntryId>) -> Self {
+        Self { ids: Some(ids.into_iter().map(i64::from).collect()), ..self }
+    }
+
+    /// Only entries with a higher number than this.
+    pub fn after(self, id: EntryId) -> Self {
+        Self { after: id.into(), ..self }
     }
 
     /// Only entries for the dialect of this name.
@@ -112,6 +130,11 @@ impl Search {
     /// Only entries that were enqueued at least this long ago.
     pub fn older_than(self, age: Duration) -> Self {
         Self { older_than: Some(age), ..self }
+    }
+
+    /// Only entries that were enqueued less than this long ago.
+    pub fn newer_than(self, age: Duration) -> Self {
+        Self { newer_than: Some(age), ..self }
     }
 
     /// Only entries that [`prune`](super::Outbox::prune) would prune, given this age.

@@ -128,11 +128,8 @@ impl<DB: Store> Queue<DB> {
             }
             transaction.hear_repeats(locked).await?;
         }
-        let mut found = transaction
-            .search(&Search { id: Some(id), ..Search::new() }, 0, 1)
-            .await?
-            .pop()
-            .ok_or(Error::NotFound(id))?;
+        let mut found =
+            transaction.search(&Search::new().ids([id]), 0, 1).await?.pop().ok_or(Error::NotFound(id))?;
         let (now, skew) = (transaction.now, transaction.skew());
         let mut wait = found.record.due_at.map_or(0, |at| at - now);
 

@@ -86,6 +86,15 @@ impl<DB: Store> Outbox<DB> {
         Ok(transaction.commit().await?)
     }
 
+    /// Adds a line to a queue's [history](Self::queue_history), such as why you pruned it.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn log(&self, queue: &QueueName, event: &str, detail: Option<&str>) -> Result<(), Error> {
+        self.control(queue, &excerpt(event), detail, |_, _| {}).await
+    }
+
     async fn control(
         &self,
         name: &QueueName,

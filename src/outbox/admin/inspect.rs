@@ -26,6 +26,20 @@ impl<DB: Store> Outbox<DB> {
         Ok(all)
     }
 
+    /// The queues that have entries or settings, in the order of their names.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn queues(&self) -> Result<Vec<QueueName>, Error> {
+        let mut session = self.tables.session().await?;
+        let mut transaction = session.begin(Purpose::Read).await?;
+        let mut names = transaction.queue_names().await?;
+        transaction.commit().await?;
+        names.sort();
+        Ok(names)
+    }
+
     /// The queues that have pending entries.
     ///
     /// # Errors
@@ -41,7 +55,7 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// [`Error::NotFound`] if none has that number.
     pub async fn entry(&self, id: EntryId) -> Result<Entry, Error> {
-        self.list(Search { id: Some(id), ..Search::new() }, None, 1).await?.pop().ok_or(Error::NotFound(id))
+        self.list(Search::new().ids([id]), None, 1).await?.pop().ok_or(Error::NotFound(id))
     }
 
     /// Up to `limit` entries of all queues, in the order of their numbers. For the next page, pass this one's last
@@ -162,7 +176,7 @@ impl<DB: Store> Queue<DB> {
     ///
     /// [`Error::NotFound`] if this queue has none with that number.
     pub async fn entry(&self, id: EntryId) -> Result<Entry, Error> {
-        self.list(Search { id: Some(id), ..Search::new() }, None, 1).await?.pop().ok_or(Error::NotFound(id))
+        self.list(Search::new().ids([id]), None, 1).await?.pop().ok_or(Error::NotFound(id))
     }
 
     /// Reads the entry that has this write's key, if there is one. The bodies are not compared.

@@ -69,11 +69,15 @@ async fn lock_fitting<DB: Store>(
         // Their worker may be dead, with no other to notice.
         transaction.sweep().await?;
     }
-    let read: HashMap<_, _> = entries.iter().map(|entry| (entry.id().0, entry.record.version)).collect();
+    let read: HashMap<_, _> = entries.iter().map(|entry| (entry.id().0, &entry.record)).collect();
     let locked = transaction.lock_entries(&read.keys().copied().collect::<Vec<_>>()).await?;
     let mut current = transaction.hear_repeats(locked).await?;
-    let is_as_read =
-        |entry: &Record| !matches!(action, Action::Resolve(_)) || read[&entry.id.0] == entry.version;
+    let is_as_read = |entry: &Record| match action {
+        Action::Resolve(_) => read[&entry.id.0].version == entry.version,
+        // One that has ended since must not lose its hook to a cancellation that was meant to stop it.
+        Action::Cancel => read[&entry.id.0].ending == entry.ending,
+        _ => true,
+    };
     current.retain(|entry| action.fits(entry) && is_as_read(entry));
     Ok(current)
 }

@@ -73,11 +73,14 @@ fn condition(search: &Search, after: i64, now: i64) -> (String, Vec<Parameter<'_
         ("t.id IN (SELECT entry FROM onceward_tags WHERE tag = ?)", &search.tag),
         ("t.state <> 'done' AND lower(?) IN (lower(t.code), t.result, CAST(t.status AS text))", &search.code),
     ];
+    // One number is bound, so that reading an entry reuses its prepared statement.
+    let only_id = search.ids.as_ref().filter(|ids| ids.len() == 1).map(|ids| ids[0]);
     let numbers = [
-        ("t.id > ?", Some(after)),
-        ("t.id = ?", search.id.map(i64::from)),
+        ("t.id > ?", Some(after.max(search.after))),
+        ("t.id = ?", only_id),
         ("t.queue = ?", search.queue),
         ("w.enqueued_at <= ?", search.older_than.map(|age| now - millis(age))),
+        ("w.enqueued_at > ?", search.newer_than.map(|age| now - millis(age))),
         ("t.ended_at <= ?", search.prunable.map(|age| now - millis(age))),
     ];
     let texts = texts.into_iter().filter_map(|(sql, text)| Some((sql, Parameter::from(text.as_deref()?))));
@@ -89,6 +92,9 @@ fn condition(search: &Search, after: i64, now: i64) -> (String, Vec<Parameter<'_
     let filters = search.filters.iter().map(|filter| match filter {
         Filter::State(state) => format!("t.state = '{}' AND t.pruned = 0", state.word()),
         Filter::Flagged => FLAGGED.to_owned(),
+        Filter::HookFailed => format!("{FLAGGED} AND t.hook_failures > 0"),
+        Filter::Failing => format!("{TROUBLED} AND t.state = 'pending'"),
+        Filter::Undismissed => format!("{TROUBLED} AND t.state = 'rejected'"),
         Filter::Stuck => format!("{TROUBLED} AND t.state = 'pending' AND t.strikes >= {STUCK}"),
         Filter::Blocked => {
             "t.state = 'pending' AND t.pruned = 0 AND t.due_at IS NULL AND t.worker IS NULL".to_owned()
@@ -102,7 +108,13 @@ fn condition(search: &Search, after: i64, now: i64) -> (String, Vec<Parameter<'_
         }
         None => search.prunable.map(|_| format!("{PRUNABLE} AND t.pruned = 0")),
     };
-    let conditions = bound.chain(filters).chain(ended).collect::<Vec<_>>().join(" AND ");
+    let ids = search.ids.as_ref().filter(|_| only_id.is_none()).map(|ids| format!("t.id IN ({})", list(ids)));
+    let conditions = bound.chain(filters).chain(ended).chain(ids).collect::<Vec<_>>().join(" AND ");
     let writes = if conditions.contains("w.") { "JOIN onceward_writes w ON w.id = t.id" } else { "" };
     (format!("onceward_entries t {writes} WHERE {conditions}"), cells)
+}
+
+/// Numbers for `IN`, which takes no empty list.
+fn list(numbers: &[i64]) -> String {
+    numbers.iter().map(i64::to_string).reduce(|list, number| list + ", " + &number).unwrap_or("NULL".into())
 }

@@ -1,6 +1,8 @@
-//! Counts entries. Every query here reads only an index, or a row for each queue.
+//! Counts entries. No query here reads the row of a healthy entry that is waiting or done, but for a few in each queue.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::driver::Store;
 use super::parameter::Columns;
@@ -13,108 +15,186 @@ use crate::outbox::schedule::QueueName;
 use crate::outbox::status::{Status, Trouble};
 use crate::outbox::time::duration;
 
+/// The table `queues` of the queues that have entries, made by hopping from one to the next in the index.
+pub(super) const QUEUES: &str = "WITH RECURSIVE queues (id) AS (
+    SELECT min(queue) FROM onceward_entries UNION ALL
+    SELECT (SELECT min(queue) FROM onceward_entries WHERE queue > queues.id) FROM queues WHERE id IS NOT NULL)";
+/// Joins to each of those one of its writes, as `w`, for its name.
+pub(super) const NAMED: &str = "queues CROSS JOIN onceward_writes w WHERE w.id =
+    (SELECT id FROM onceward_entries WHERE queue = queues.id ORDER BY queue, state, pruned LIMIT 1)";
+
+type ById = BTreeMap<i64, Status>;
+
 impl<DB: Store> Transaction<'_, DB> {
     /// How one queue stands, or all that have entries or settings, by their ids.
-    pub async fn status(&mut self, only: Option<i64>) -> Result<BTreeMap<i64, Status>> {
-        let (now, ours) = (self.now, only.map_or("true".to_owned(), |id| format!("t.queue = {id}")));
-        let mut all = BTreeMap::<i64, Status>::new();
-        let counts = format!(
+    pub async fn status(&mut self, only: Option<i64>) -> Result<ById> {
+        let ours = only.map_or("true".to_owned(), |id| format!("t.queue = {id}"));
+        let mut all = self.count_states(&ours).await?;
+        self.count_moving(&ours, &mut all).await?;
+        self.count_flags(&ours, &mut all).await?;
+        self.count_troubles(&ours, &mut all).await?;
+        self.add_settings(only, &mut all).await?;
+        self.add_pause_notes(&ours, &mut all).await?;
+        self.add_workers(&mut all).await?;
+        Ok(all)
+    }
+
+    async fn count_states(&mut self, ours: &str) -> Result<ById> {
+        let sql = format!(
             "SELECT c.queue, w.provider, w.account, w.member, c.state, c.entries, w.enqueued_at FROM
                 (SELECT queue, state, count(*) AS entries, min(id) AS first FROM onceward_entries t WHERE {ours} GROUP BY queue, state) c
             JOIN onceward_writes w ON w.id = c.first"
         );
-        for mut row in self.script(counts).await?.iter().map(|row| Reader(row, 0)) {
+        let mut all = ById::new();
+        for mut row in self.script(sql).await?.iter().map(|row| Reader(row, 0)) {
             let Status { queue, summary, .. } = all.entry(row.number()?).or_default();
             *queue = row.queue_name();
             let (state, entries) = (row.word().unwrap_or(State::Review), row.number()?.cast_unsigned());
             match state {
                 State::Pending => {
                     (summary.pending, summary.blocked) = (entries, entries);
-                    summary.oldest_pending = Some(duration(now - row.number()?));
+                    summary.oldest_pending = Some(duration(self.now - row.number()?));
                 }
                 State::Done => summary.done = entries,
                 State::Rejected => summary.rejected = entries,
                 State::Review => summary.review = entries,
             }
         }
+        Ok(all)
+    }
 
-        let count = |kind: &str, condition: &str| {
-            format!(
-                "SELECT queue, '{kind}', count(*) FROM onceward_entries t WHERE {ours} AND {condition} GROUP BY queue"
-            )
-        };
-        let claimed = "SELECT queue, 'moving', count(*) FROM (SELECT queue FROM onceward_entries WHERE worker IS NOT NULL ORDER BY worker LIMIT 1000000000) t GROUP BY queue";
-        let kinds = [count("moving", "due_at IS NOT NULL"), claimed.into(), count("flagged", FLAGGED)];
-        for row in self.script(kinds.join(" UNION ALL ")).await? {
-            let Some(Status { summary, .. }) = all.get_mut(&row.number(0)?) else { continue };
-            match (row.text(1)?, row.number(2)?.cast_unsigned()) {
-                (Some("moving"), entries) => summary.blocked = summary.blocked.saturating_sub(entries),
-                (_, entries) => summary.flagged = entries,
-            }
-        }
-
-        let troubles = format!(
-            "SELECT queue, state, result, code, status, count(*), count(*) FILTER (WHERE strikes >= {STUCK})
-            FROM onceward_entries t WHERE {ours} AND {TROUBLED} GROUP BY queue, state, result, code, status"
+    /// Takes the entries that are due or claimed off the blocked, and finds how long they have waited. A queue's own
+    /// row cannot tell, since only workers keep it up to date. A claim is due again when its lease ends.
+    async fn count_moving(&mut self, ours: &str, all: &mut ById) -> Result<()> {
+        let sql = format!(
+            "SELECT queue, lane, count(*), min(due_at) FROM onceward_entries t WHERE {ours} AND due_at IS NOT NULL GROUP BY queue, lane
+            UNION ALL SELECT t.queue, lane, count(*), min(coalesce(lease_until, claimed_at)) FROM
+                (SELECT queue, lane, worker, claimed_at FROM onceward_entries WHERE worker IS NOT NULL ORDER BY worker LIMIT 1000000000) t
+            LEFT JOIN onceward_workers ON id = worker GROUP BY t.queue, lane"
         );
-        for mut row in self.script(troubles).await?.iter().map(|row| Reader(row, 0)) {
+        for mut row in self.script(sql).await?.iter().map(|row| Reader(row, 0)) {
+            let Some(Status { summary, .. }) = all.get_mut(&row.number()?) else { continue };
+            let wait =
+                if row.word() == Some(Lane::Hook) { &mut summary.hook_owed } else { &mut summary.overdue };
+            summary.blocked = summary.blocked.saturating_sub(row.number()?.cast_unsigned());
+            *wait = row.time()?.filter(|&at| at <= self.now).map(|at| duration(self.now - at)).max(*wait);
+        }
+        Ok(())
+    }
+
+    async fn count_flags(&mut self, ours: &str, all: &mut ById) -> Result<()> {
+        let sql = format!(
+            "SELECT queue, count(*), count(*) FILTER (WHERE hook_failures > 0)
+            FROM onceward_entries t WHERE {ours} AND {FLAGGED} GROUP BY queue"
+        );
+        for row in self.script(sql).await? {
+            let Some(Status { summary, .. }) = all.get_mut(&row.number(0)?) else { continue };
+            (summary.flagged, summary.hook_failed) =
+                (row.number(1)?.cast_unsigned(), row.number(2)?.cast_unsigned());
+        }
+        Ok(())
+    }
+
+    async fn count_troubles(&mut self, ours: &str, all: &mut ById) -> Result<()> {
+        // An entry has been failing since the first line of its history, or since it was last given a new start.
+        let sql = format!(
+            "SELECT queue, state, result, code, status, entries, stuck, CASE WHEN state = 'pending' THEN
+                (SELECT coalesce(max(at) FILTER (WHERE event IN ('requeued', 'resolved_resend', 'enqueued_again', 'rescheduled')), min(at))
+                FROM onceward_events WHERE entry = first) END
+            FROM (SELECT queue, state, result, code, status, count(*) AS entries, min(id) AS first,
+                    count(*) FILTER (WHERE strikes >= {STUCK}) AS stuck
+                FROM onceward_entries t WHERE {ours} AND {TROUBLED} GROUP BY queue, state, result, code, status) c"
+        );
+        for mut row in self.script(sql).await?.iter().map(|row| Reader(row, 0)) {
             let Some(Status { summary, troubles, .. }) = all.get_mut(&row.number()?) else { continue };
             let (state, result, code) =
                 (row.word().unwrap_or(State::Review), row.text().unwrap_or_default(), row.text());
             let (status, entries) =
                 (row.int()?.and_then(|status| status.try_into().ok()), row.number()?.cast_unsigned());
             match state {
-                State::Pending => summary.stuck += row.number()?.cast_unsigned(),
+                State::Pending => {
+                    summary.stuck += row.number()?.cast_unsigned();
+                    let failing = row.time()?.map(|since| duration(self.now - since));
+                    summary.failing = summary.failing.max(failing.or(summary.oldest_pending));
+                }
                 State::Rejected => summary.undismissed += entries,
                 _ => {}
             }
             troubles.push(Trouble { state, result, code, status, entries });
         }
+        all.values_mut().for_each(|status| status.troubles.sort_by_key(|trouble| Reverse(trouble.entries)));
+        Ok(())
+    }
 
+    async fn add_settings(&mut self, only: Option<i64>, all: &mut ById) -> Result<()> {
+        // What holds for a queue that has no row yet.
+        let usual_hook = self.hooked_in(&[0]).await?[&0];
+        for Status { summary, .. } in all.values_mut() {
+            (summary.required_hook, summary.unserved) = (usual_hook, summary.overdue);
+        }
+        let now = self.now;
         for queue in self.queues(only.as_ref().map(std::slice::from_ref)).await? {
             let Status { queue: name, summary, .. } = all.entry(queue.id).or_default();
-            let probing = queue
-                .flow
-                .breaker
-                .pause
-                .filter(|_| summary.pending > 0)
-                .map(|pause| (pause.since, pause.reason));
-            let pause = queue.paused_at.map(|since| (since, PauseReason::Operator)).or(probing);
+            let probing = queue.flow.breaker.pause.filter(|_| summary.pending > 0);
+            let pause = queue.paused_at.map(|since| (since, PauseReason::Operator));
+            let pause = pause.or(probing.map(|pause| (pause.since, pause.reason)));
             (summary.paused, summary.pause_reason) =
                 pause.map(|(since, reason)| (duration(now - since), reason)).unzip();
-            summary.hook_owed =
-                queue.lanes[Lane::Hook as usize].filter(|&at| at <= now).map(|at| duration(now - at));
-            summary.overdue =
-                queue.overdue(now).filter(|_| pause.is_none() && summary.pending > 0).map(duration);
-            summary.stated_gap =
-                queue.send_gap_us.map(|gap| std::time::Duration::from_micros(gap.cast_unsigned()));
-            (*name, summary.worker_seen) = (queue.name, queue.seen_at.map(|at| duration(now - at)));
+
+            let could_send_since = queue.next_at().max(queue.seen_at.unwrap_or(0));
+            let could_send = queue.paused_at.is_none() && could_send_since <= now;
+            summary.unserved = summary.overdue.min(could_send.then(|| duration(now - could_send_since)));
+            summary.overdue = summary.overdue.filter(|_| pause.is_none());
+            summary.stated_gap = queue.send_gap_us.map(|gap| Duration::from_micros(gap.cast_unsigned()));
+            summary.worker_seen = queue.seen_at.map(|at| duration(now - at));
+            (*name, summary.required_hook) = (queue.name, queue.hooked);
         }
+        Ok(())
+    }
+
+    async fn add_pause_notes(&mut self, ours: &str, all: &mut ById) -> Result<()> {
+        let sql = format!(
+            "SELECT t.queue, t.detail FROM onceward_events t JOIN onceward_queues q ON q.id = t.queue
+            WHERE {ours} AND t.entry IS NULL AND t.event = 'paused' AND t.at >= q.paused_at ORDER BY t.id + 0"
+        );
+        for row in self.script(sql).await? {
+            let Some(status) = all.get_mut(&row.number(0)?) else { continue };
+            status.pause_note = row.string(1)?.or(status.pause_note.take());
+        }
+        Ok(())
+    }
+
+    async fn add_workers(&mut self, all: &mut ById) -> Result<()> {
         for row in
             self.script("SELECT queue, max(seen_at) FROM onceward_workers GROUP BY queue".into()).await?
         {
-            let (serves, seen) = (row.int(0)?, duration(now - row.number(1)?));
+            let (serves, seen) = (row.int(0)?, duration(self.now - row.number(1)?));
             for (_, Status { summary, .. }) in
                 all.range_mut(serves.unwrap_or(i64::MIN)..=serves.unwrap_or(i64::MAX))
             {
                 summary.worker_seen = Some(summary.worker_seen.map_or(seen, |served| served.min(seen)));
             }
         }
-        all.values_mut()
-            .for_each(|status| status.troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.entries)));
-        Ok(all)
+        Ok(())
     }
 
-    /// The queues that have entries, by hopping from one to the next in the index. Each comes with its name if it
-    /// has a pending entry.
+    /// The queues that have entries or settings.
+    pub async fn queue_names(&mut self) -> Result<Vec<QueueName>> {
+        let sql = format!(
+            "{QUEUES} SELECT w.provider, w.account, w.member FROM {NAMED}
+            UNION SELECT provider, account, member FROM onceward_queues"
+        );
+        Ok(self.script(sql).await?.iter().map(|row| Reader(row, 0).queue_name()).collect())
+    }
+
+    /// The queues that have entries. Each comes with its name if it has a pending entry.
     pub async fn queue_ids(&mut self) -> Result<Vec<(i64, Option<QueueName>)>> {
-        let sql = "WITH RECURSIVE queues (id) AS (
-                SELECT min(queue) FROM onceward_entries UNION ALL
-                SELECT (SELECT min(queue) FROM onceward_entries WHERE queue > queues.id) FROM queues WHERE id IS NOT NULL)
-            SELECT queues.id, w.provider, w.account, w.member FROM queues LEFT JOIN onceward_writes w ON w.id = (
+        let sql = format!(
+            "{QUEUES} SELECT queues.id, w.provider, w.account, w.member FROM queues LEFT JOIN onceward_writes w ON w.id = (
                 SELECT min(id) FROM onceward_entries WHERE queue = queues.id AND state = 'pending' AND pruned = 0)
-            WHERE queues.id IS NOT NULL";
+            WHERE queues.id IS NOT NULL"
+        );
         let read = |row: &DB::Row| Ok((row.number(0)?, row.text(1)?.map(|_| Reader(row, 1).queue_name())));
-        self.script(sql.into()).await?.iter().map(read).collect()
+        self.script(sql).await?.iter().map(read).collect()
     }
 }

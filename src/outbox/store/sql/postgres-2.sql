@@ -173,7 +173,7 @@ CREATE UNIQUE INDEX onceward_in_group ON onceward_entries (group_id, position) W
 CREATE INDEX onceward_expiring ON onceward_entries (expires_at)
     WHERE expires_at IS NOT NULL AND state = 'pending' AND ending IS NULL AND worker IS NULL;
 CREATE INDEX onceward_flagged ON onceward_entries (queue, id) WHERE flag IS NOT NULL OR hook_failures > 0;
-CREATE INDEX onceward_troubled ON onceward_entries (queue, state, result, code, status, strikes)
+CREATE INDEX onceward_troubled ON onceward_entries (queue, state, result, code, status, strikes) INCLUDE (id)
     WHERE result IS NOT NULL AND state <> 'done' AND ending IS NULL AND dismissed = 0;
 CREATE INDEX onceward_queues_due ON onceward_queues (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX onceward_queues_owed ON onceward_queues (hook_due_at) WHERE hook_due_at IS NOT NULL;
