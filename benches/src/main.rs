@@ -2,15 +2,15 @@
 
 use onceward_benches::Result;
 use onceward_benches::queues::{Setup, measure};
-use onceward_benches::sections::{blocking, healthy, memory, outbox, pressure, scale};
+use onceward_benches::sections::{blocking, healthy, memory, middleware, outbox, pressure, scale};
 use onceward_benches::server;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
-const SECTIONS: [&str; 6] = ["healthy", "blocking", "memory", "pressure", "outbox", "scale"];
+const SECTIONS: [&str; 7] = ["healthy", "blocking", "middleware", "memory", "pressure", "outbox", "scale"];
 
 const USAGE: &str = "\
-benches/run [all | healthy | blocking | memory | pressure | outbox | scale]
+benches/run [all | healthy | blocking | middleware | memory | pressure | outbox | scale]
 
 One contender alone, to profile it:
 benches/run calls CONTENDER BODY COUNT
@@ -18,6 +18,8 @@ benches/run calls CONTENDER BODY COUNT
     BODY: small, large, batch, unsorted
 benches/run waits CONTENDER BODY COUNT
     CONTENDER: typed, backon, backon-default
+benches/run layered CONTENDER BODY COUNT
+    CONTENDER: layer, layer-timed-twice, reqwest-retry, tower, tower-retry
 benches/run drain STORE LIBRARY COUNT CONCURRENCY [BATCH]
     STORE: sqlite, postgres
     LIBRARY: onceward, apalis, graphile
@@ -33,6 +35,7 @@ fn run(arguments: &[&str]) -> Result {
         [] | ["all"] => SECTIONS.into_iter().try_for_each(|section| run(&[section])),
         ["healthy"] => healthy::run(),
         ["blocking"] => blocking::run(),
+        ["middleware"] => middleware::run(),
         ["memory"] => one_thread(memory::run()),
         ["pressure"] => all_cores(pressure::run()),
         ["outbox"] => all_cores(outbox::run()),
@@ -41,6 +44,9 @@ fn run(arguments: &[&str]) -> Result {
             one_thread(healthy::alone(parse(contender)?, parse(body)?, parse(count)?))
         }
         ["waits", contender, body, count] => blocking::alone(parse(contender)?, parse(body)?, parse(count)?),
+        ["layered", contender, body, count] => {
+            one_thread(middleware::alone(parse(contender)?, parse(body)?, parse(count)?))
+        }
         ["drain", store, library, count, concurrency, ref batch @ ..] => {
             let batch = batch.first().copied().map(parse).transpose()?;
             let setup = Setup { library: parse(library)?, concurrency: parse(concurrency)?, batch };

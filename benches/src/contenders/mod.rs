@@ -1,6 +1,7 @@
 //! The ways to make one keyed POST. Each serialises the body, makes a key, and decodes the answer.
 
 pub mod blocking;
+pub mod middleware;
 pub mod ours;
 pub mod peers;
 

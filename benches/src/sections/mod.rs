@@ -3,6 +3,7 @@
 pub mod blocking;
 pub mod healthy;
 pub mod memory;
+pub mod middleware;
 pub mod outbox;
 pub mod pressure;
 pub mod scale;
