@@ -1,6 +1,6 @@
 //! Drives the client's engine, with attempts that go through the wrapped client.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -69,13 +69,13 @@ impl IdempotencyLayer {
         &self,
         wrapped: &mut W,
         request: &mut Request,
-    ) -> Result<Response<Body<W::Body>>, Error> {
+    ) -> Result<(Response<Body<W::Body>>, Report), Error> {
         let client = &*self.accounts.client_for(&request.headers)?;
-        let (policy, in_doubt) = (&request.policy(client)?, request.options.resume.is_some());
+        let policy = &request.policy(client)?;
         let Frozen { operation, endpoint, key_value } = request.freeze(client)?;
         let rules = Rules { dialect: client.dialect(), endpoint, policy };
         let sending = &Sending { client, rules, operation: &operation };
-        let (sends_once, response) = (self.sends_once, None);
+        let (sends_once, response, in_doubt) = (self.sends_once, None, false);
         let mut attempts = Attempts { sending, wrapped, request, key_value, sends_once, response, in_doubt };
 
         let (span, started) = (sending.span(), Instant::now());
@@ -90,19 +90,17 @@ impl IdempotencyLayer {
         if result.is_err() && attempts.in_doubt {
             attempts.wrapped.left_in_doubt(&operation);
         }
-        let (mut response, report) = match (attempts.response, result) {
+        match (attempts.response, result) {
             (Some(mut response), Ok(receipt)) => {
                 let report = Report::of_success(&receipt);
                 if response.headers().is_empty() {
                     *response.headers_mut() = receipt.answer.headers;
                 }
-                (response, report)
+                Ok((response, report))
             }
-            (Some(response), Err(error)) => (response, error.into()),
-            (None, result) => return Err(result.err().expect("a success has its response")),
-        };
-        response.extensions_mut().insert(report);
-        Ok(response)
+            (Some(response), Err(error)) => Ok((response, error.into())),
+            (None, result) => Err(result.err().expect("a success has its response")),
+        }
     }
 }
 
@@ -110,12 +108,12 @@ impl IdempotencyLayer {
 struct Attempts<'a, W: Wrapped> {
     sending: &'a Sending<'a>,
     wrapped: &'a mut W,
-    request: &'a Request,
+    request: &'a mut Request,
     key_value: Option<HeaderValue>,
     sends_once: bool,
     /// The last attempt's, unless it would mislead. A plain success lends its headers to the attempt's result.
     response: Option<Response<Body<W::Body>>>,
-    /// Whether an attempt was seen to leave doubt, or the call resumes an earlier one.
+    /// Whether an attempt was seen to leave doubt.
     in_doubt: bool,
 }
 
@@ -172,8 +170,10 @@ impl<W: Wrapped> Attempts<'_, W> {
         self.request.method != Method::GET
     }
 
-    fn headers(&self, secret: &Secret) -> Result<HeaderMap, TransportError> {
-        let (connection, mut headers) = (self.sending.client.connection(), self.request.headers.clone());
+    fn headers(&mut self, secret: &Secret) -> Result<HeaderMap, TransportError> {
+        // The copy is the one that stays, since it has no room for more headers.
+        let (connection, copy) = (self.sending.client.connection(), self.request.headers.clone());
+        let mut headers = replace(&mut self.request.headers, copy);
         connection.complete(&mut headers, self.sending.operation, secret, self.key_value.clone());
         if secret.signer.is_none() {
             return Ok(headers);

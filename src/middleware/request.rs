@@ -124,10 +124,22 @@ impl Request {
 
     /// Settles the key, and adds what the client adds to every attempt alike.
     pub fn freeze<'a>(&mut self, client: &'a Client) -> Result<Frozen<'a>, Invalid> {
+        let is_resumed = self.options.resume.is_some();
+        self.settle(client).map_err(|invalid| match invalid {
+            Invalid::Operation(_) | Invalid::Setting(_) => invalid,
+            // The others say that the write did not run, but that of the operation may have.
+            _ if is_resumed => {
+                Invalid::Operation(format!("the request that resumes it is refused, as {invalid}"))
+            }
+            _ => invalid,
+        })
+    }
+
+    fn settle<'a>(&mut self, client: &'a Client) -> Result<Frozen<'a>, Invalid> {
         let (connection, is_read) = (client.connection(), self.method == Method::GET);
-        let added = connection.headers.iter().filter(|(name, _)| !self.headers.contains_key(name));
-        for (name, value) in added.cloned().collect::<Vec<_>>() {
-            self.headers.append(name, value);
+        if connection.headers.iter().len() > 0 {
+            let added = connection.headers.iter().filter(|(name, _)| !self.headers.contains_key(name));
+            self.headers.extend(added.cloned().collect::<HeaderMap>());
         }
 
         let (in_header, key_value) = self.key_in_header(client)?.unzip();
@@ -160,7 +172,8 @@ impl Request {
     /// The key that the caller has set as a header. At an endpoint that honours none, it is only a header.
     fn key_in_header(&self, client: &Client) -> Result<Option<(IdempotencyKey, HeaderValue)>, Invalid> {
         let Some((name, quoted)) = &client.connection().key_header else { return Ok(None) };
-        let mut values = self.headers.get_all(name).iter();
+        // A request has few headers, so looking through them is cheaper than hashing a name.
+        let mut values = self.headers.iter().filter(|(found, _)| *found == name).map(|(_, value)| value);
         let Some(value) =
             values.next().filter(|_| client.dialect().route(&self.method, &self.path).0.takes_key())
         else {

@@ -88,11 +88,11 @@ impl Middleware for IdempotencyLayer {
                 }
                 None => (Some(Bytes::new()), None),
             };
-            if let Some(InDoubt { operation, request: (method, url, earlier) }) = extensions.remove()
-                && (&method, &url, &earlier) == (request.method(), request.url(), &body)
-            {
-                options.resume = Some(operation);
-            }
+            let earlier = extensions.get().filter(|InDoubt { request: (method, url, earlier), .. }| {
+                (method, url, earlier) == (request.method(), request.url(), &body)
+            });
+            let is_repeat = earlier.is_some();
+            options.resume = earlier.map(|earlier| earlier.operation.clone()).or(options.resume);
             let (headers, given) = (take(request.headers_mut()), body.clone());
             let mut ours = Request { method, path, headers, body, options };
             let mut rest = Rest { request, stream, extensions, next, answered_from: None, in_doubt: None };
@@ -104,8 +104,13 @@ impl Middleware for IdempotencyLayer {
                     request: (request.method().clone(), request.url().clone(), given),
                 });
             }
-            let response = result.map_err(fail)?;
-            Ok(into_reqwest(response, answered_from.expect("a response has its URL")))
+            let (response, report) = result.map_err(fail)?;
+            if is_repeat && report.error().is_none() {
+                extensions.remove::<InDoubt>();
+            }
+            let mut response = into_reqwest(response, answered_from.expect("a response has its URL"));
+            response.extensions_mut().insert(report);
+            Ok(response)
         })
     }
 }

@@ -118,16 +118,20 @@ where
             };
             let mut ours = Request { method, path, headers: take(&mut head.headers), body, options };
             let mut rest = Rest { service, is_ready: true, head, stream, was_redirected: false };
-            Ok(layer.run(&mut rest, &mut ours).await?)
+            let (mut response, report) = layer.run(&mut rest, &mut ours).await?;
+            response.extensions_mut().insert(report);
+            Ok(response)
         })
     }
 }
 
+/// Its errors do not say that the write did not run, since an earlier call may have had a whole body.
 async fn read(body: impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin) -> Result<Bytes, Invalid> {
-    let mut body = Body::unread(body);
-    body.read(LONGEST_BODY).await.map_err(|why| Invalid::Body(format!("it broke off: {}", why.into())))?;
-    let fault = "it has trailers or is longer than it states, so it cannot be sent from memory";
-    body.is_plain().then_some(body.start).ok_or_else(|| Invalid::Body(fault.into()))
+    let (mut body, refuse) =
+        (Body::unread(body), |cause: &str| Invalid::Setting(format!("the request's body {cause}")));
+    body.read(LONGEST_BODY).await.map_err(|why| refuse(&format!("broke off: {}", why.into())))?;
+    let fault = "has trailers or is longer than it states, so it cannot be sent from memory";
+    body.is_plain().then_some(body.start).ok_or_else(|| refuse(fault))
 }
 
 /// The service below the layer.

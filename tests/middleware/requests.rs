@@ -95,3 +95,15 @@ fn settings_for_a_network_of_its_own_are_refused() {
     }
     assert!(generic().build_layer().unwrap_err().to_string().contains("needs a base URL"));
 }
+
+#[cfg(feature = "opentelemetry")]
+for_both! {
+    async fn each_attempt_carries_the_trace_context(kind: Kind) {
+        use opentelemetry::trace::{FutureExt, SpanContext, TraceContextExt, TraceFlags, TraceState};
+
+        let rig = Rig::new(kind, [Fault::lose_answer()]);
+        let parent = SpanContext::new(0xabc.into(), 7.into(), TraceFlags::SAMPLED, true, TraceState::NONE);
+        rig.write().with_context(opentelemetry::Context::new().with_remote_span_context(parent)).await;
+        assert_eq!(rig.sent("traceparent"), vec![format!("00-{:032x}-{:016x}-01", 0xabc, 7); 2]);
+    }
+}

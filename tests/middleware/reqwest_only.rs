@@ -97,3 +97,17 @@ async fn a_response_that_a_later_layer_makes_is_not_taken_for_a_redirect() {
     let result = post(&builder().with(rig.http.layer.clone()).with(answering).build(), &rig).send().await;
     assert_eq!(Report::of(&result).unwrap().effect(), Effect::Applied);
 }
+
+#[tokio::test]
+async fn a_write_in_doubt_stays_in_the_extensions_until_it_is_settled() {
+    let rig = Rig::new(Kind::Reqwest, [Fault::status(500).after_running()]);
+    let (client, mut extensions) = (builder().with(rig.http.layer.clone()).build(), Extensions::new());
+    let mut send = async |request: reqwest_middleware::RequestBuilder| {
+        Report::of(&client.execute_with_extensions(request.build().unwrap(), &mut extensions).await).unwrap()
+    };
+    send(post(&client, &rig)).await;
+    assert_eq!(send(post(&client, &rig).header("idempotency-key", "other")).await.attempts(), 0);
+    assert!(matches!(send(post(&client, &rig)).await.outcome(), Outcome::Replayed));
+    assert!(matches!(send(post(&client, &rig)).await.outcome(), Outcome::Created));
+    assert_eq!(rig.counts(), (3, 2));
+}

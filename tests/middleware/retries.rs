@@ -98,6 +98,9 @@ for_both! {
 
         rig.http.send(rig.post().extension(operation()), "{}").await.assert_invalid("differs in its body");
         rig.send(rig.request("POST", "/other").extension(operation())).await.assert_invalid("differs in its path");
+        let other_key = rig.send(rig.post().header("idempotency-key", "other").extension(operation())).await;
+        other_key.assert_invalid("two keys");
+        assert_eq!(other_key.summary(), (None, Unknown, "fix"));
         assert!(matches!(rig.send(rig.post().extension(operation())).await.report().outcome(), Outcome::Replayed));
         generic().base_url(&rig.url).secret(SECRET).build().unwrap().resume(&operation()).await.unwrap();
         assert_eq!(rig.counts(), (3, 1));

@@ -5,9 +5,9 @@ use std::task::{Context, Poll};
 
 use axum::body::Body;
 use http_body_util::{BodyExt, Full};
+use onceward::Bytes;
 use onceward::http::{HeaderMap, Request, Response};
 use onceward::middleware::Report;
-use onceward::{Bytes, Effect};
 use tower::{BoxError, Layer, Service, ServiceExt};
 
 use crate::support::{BODY, generic};
@@ -67,5 +67,5 @@ async fn a_body_whose_trailers_would_be_lost_is_refused() {
     let body = Full::<Bytes>::from(BODY).with_trailers(std::future::ready(Some(Ok(trailers))));
     let report = send(&service, Body::new(body)).await;
     assert!(report.error().unwrap().to_string().contains("trailers"), "{report:?}");
-    assert_eq!((report.effect(), service.seen.lock().unwrap().len()), (Effect::NotApplied, 0));
+    assert!(service.seen.lock().unwrap().is_empty());
 }
