@@ -265,3 +265,33 @@ async fn unusable_settings_are_refused() {
     }
     assert!(rig.client().rotate_secret("next").unwrap_err().to_string().contains("does not apply"));
 }
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn an_outbox_fetches_tokens_and_keeps_a_write_in_doubt_from_the_next() {
+    use onceward::outbox::{SqliteOutbox, State};
+
+    let (rig, folder) = (Rig::new(&[(503, "")]).await, tempfile::tempdir().unwrap());
+    let client = rig.client();
+    let outbox =
+        SqliteOutbox::connect(&format!("sqlite://{}/shop.db", folder.path().display())).await.unwrap();
+    let queue = outbox.queue("shop", &client).unwrap();
+    let deliver = async |key: &str| {
+        let mut transaction = outbox.begin().await.unwrap();
+        let call = write(&client).key(IdempotencyKey::new(key).unwrap());
+        let ticket = queue.enqueue(&mut transaction, call).await.unwrap();
+        transaction.commit().await.unwrap();
+        queue.worker().drain().await.unwrap();
+        queue.entry(ticket.id()).await.unwrap()
+    };
+
+    rig.sandbox.script([Fault::lose_answer()]);
+    assert_eq!(deliver("first").await.state(), State::Done);
+    assert_eq!(rig.tokens(), [2, 2]);
+
+    rig.sandbox.script([Fault::lose_answer(), Fault::status(401)]);
+    let entry = deliver("second").await;
+    assert_eq!((entry.state(), entry.error().unwrap().name()), (State::Review, "wrong_scope"));
+    assert_eq!(deliver("third").await.state(), State::Done);
+    assert_eq!((rig.tokens(), rig.sandbox.ledger().len()), (vec![2, 2, 2, 2, 3], 3));
+}

@@ -139,3 +139,54 @@ async fn each_attempt_carries_the_trace_context_and_no_operation_stores_it() {
     }
     assert_eq!(outcome.operation().headers().count(), 0);
 }
+
+#[cfg(all(feature = "opentelemetry", feature = "sqlite"))]
+#[tokio::test]
+async fn each_of_an_outboxs_attempts_is_linked_to_the_span_that_enqueued_it() {
+    use std::sync::mpsc::{Sender, channel};
+
+    use opentelemetry::trace::{TraceContextExt, TracerProvider as _};
+    use opentelemetry_sdk::error::OTelSdkResult;
+    use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+    use tracing::Instrument;
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+    use tracing_subscriber::prelude::*;
+
+    #[derive(Debug)]
+    struct Exporter(Sender<Vec<SpanData>>);
+
+    impl SpanExporter for Exporter {
+        async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+            drop(self.0.send(spans));
+            Ok(())
+        }
+    }
+
+    if !in_process_with(&[]) {
+        return;
+    }
+    let (sender, exported) = channel();
+    let provider = SdkTracerProvider::builder().with_simple_exporter(Exporter(sender)).build();
+    tracing_subscriber::registry()
+        .with(tracing_opentelemetry::layer().with_tracer(provider.tracer("test")))
+        .init();
+
+    let (rig, folder) = (Rig::new([Fault::lose_answer()]), tempfile::tempdir().unwrap());
+    let url = format!("sqlite://{}/shop.db", folder.path().display());
+    let outbox = onceward::outbox::SqliteOutbox::connect(&url).await.unwrap();
+    let (queue, span) = (outbox.queue("shop", &rig.unplug).unwrap(), tracing::info_span!("checkout"));
+    let mut transaction = outbox.begin().await.unwrap();
+    queue.enqueue(&mut transaction, rig.write()).instrument(span.clone()).await.unwrap();
+    transaction.commit().await.unwrap();
+    queue.worker().drain().await.unwrap();
+
+    let (spans, enqueuer) = (exported.try_iter().flatten().collect::<Vec<_>>(), span.context());
+    assert_eq!(rig.counts(), (2, 1));
+    for request in rig.sandbox.requests() {
+        let sent = request.header("traceparent").unwrap();
+        let attempt =
+            spans.iter().find(|span| sent.contains(&span.span_context.span_id().to_string())).unwrap();
+        let links: Vec<_> = attempt.links.iter().map(|link| link.span_context.span_id()).collect();
+        assert_eq!(links, [enqueuer.span().span_context().span_id()]);
+    }
+}

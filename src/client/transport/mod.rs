@@ -20,9 +20,9 @@ use super::credential::Secret;
 use crate::dialect::when::Reply;
 use crate::dialect::{Dialect, KeyPlace};
 use crate::invalid::Invalid;
-use crate::operation::Operation;
 use crate::operation::headers::Headers;
 use crate::operation::path::split_query;
+use crate::operation::{Operation, Request};
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -128,20 +128,39 @@ impl Connection {
         secret: &Secret,
         holds_secret: bool,
     ) -> Result<Reply, TransportError> {
-        let (frozen, mut headers) = (operation.request(), self.headers_for(operation, secret));
-        let request = |headers| {
-            let url = base_url::join(&self.base, &frozen.path);
-            custom::request(frozen.method.clone(), url.as_str(), headers, frozen.body.clone())
-        };
-        if secret.signer.is_some() {
-            headers = self.sign(secret, request(headers)?)?;
-        }
+        let (frozen, limit) = (operation.request(), self.answer_limit);
+        // Each is begun before it is awaited, so that this future holds no headers.
         let received = match &self.carrier {
-            Carrier::Network(network) => network.send(&self.base, frozen, headers, self.answer_limit).await?,
-            Carrier::Custom(custom) => custom::send(custom, request(headers)?, self.answer_limit).await?,
+            Carrier::Network(network) => {
+                let sending =
+                    network.send(&self.base, frozen, self.signed_headers(operation, secret)?, limit);
+                sending.await?
+            }
+            Carrier::Custom(custom) => {
+                let sending = custom::send(
+                    custom,
+                    self.request(frozen, self.signed_headers(operation, secret)?)?,
+                    limit,
+                );
+                sending.await?
+            }
             Carrier::Wrapped => unreachable!("a middleware makes its own attempts"),
         };
         Ok(self.reply(received, secret, holds_secret))
+    }
+
+    #[inline]
+    fn signed_headers(&self, operation: &Operation, secret: &Secret) -> Result<HeaderMap, TransportError> {
+        let headers = self.headers_for(operation, secret);
+        match secret.signer {
+            Some(_) => self.sign(secret, self.request(operation.request(), headers)?),
+            None => Ok(headers),
+        }
+    }
+
+    fn request(&self, frozen: &Request, headers: HeaderMap) -> Result<http::Request<Bytes>, TransportError> {
+        let url = base_url::join(&self.base, &frozen.path);
+        custom::request(frozen.method.clone(), url.as_str(), headers, frozen.body.clone())
     }
 
     /// An answer as the dialect's rules are to see it, and as errors may show it.
