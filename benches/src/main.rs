@@ -2,15 +2,18 @@
 
 use onceward_benches::Result;
 use onceward_benches::queues::{Setup, measure};
-use onceward_benches::sections::{blocking, healthy, memory, middleware, outbox, pressure, scale};
+use onceward_benches::sections::{
+    application, blocking, healthy, memory, middleware, outbox, pressure, scale, shapes,
+};
 use onceward_benches::server;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
-const SECTIONS: [&str; 7] = ["healthy", "blocking", "middleware", "memory", "pressure", "outbox", "scale"];
+const SECTIONS: [&str; 9] =
+    ["healthy", "blocking", "middleware", "memory", "pressure", "outbox", "shapes", "application", "scale"];
 
 const USAGE: &str = "\
-benches/run [all | healthy | blocking | middleware | memory | pressure | outbox | scale]
+benches/run [all | healthy | blocking | middleware | memory | pressure | outbox | shapes | application | scale]
 
 One contender alone, to profile it:
 benches/run calls CONTENDER BODY COUNT
@@ -20,6 +23,8 @@ benches/run waits CONTENDER BODY COUNT
     CONTENDER: typed, backon, backon-default
 benches/run layered CONTENDER BODY COUNT
     CONTENDER: layer, layer-timed-twice, reqwest-retry, tower, tower-retry
+benches/run shape STORE SHAPE
+    SHAPE: groups, accounts, hooked, blocked, scheduled, failing, busy-application
 benches/run drain STORE LIBRARY COUNT CONCURRENCY [BATCH]
     STORE: sqlite, postgres
     LIBRARY: onceward, apalis, graphile
@@ -39,6 +44,9 @@ fn run(arguments: &[&str]) -> Result {
         ["memory"] => one_thread(memory::run()),
         ["pressure"] => all_cores(pressure::run()),
         ["outbox"] => all_cores(outbox::run()),
+        ["shapes"] => all_cores(shapes::run()),
+        ["shape", store, shape] => all_cores(shapes::alone(parse(store)?, parse(shape)?)),
+        ["application"] => all_cores(application::run()),
         ["scale"] => all_cores(scale::run()),
         ["calls", contender, body, count] => {
             one_thread(healthy::alone(parse(contender)?, parse(body)?, parse(count)?))

@@ -1,5 +1,6 @@
 //! One module for each section of the report.
 
+pub mod application;
 pub mod blocking;
 pub mod healthy;
 pub mod memory;
@@ -7,3 +8,4 @@ pub mod middleware;
 pub mod outbox;
 pub mod pressure;
 pub mod scale;
+pub mod shapes;

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 pub use self::ledger::Tally;
-pub use self::service::serve;
+pub use self::service::{BROKEN_PATH, serve};
 use crate::conditions::Conditions;
 use crate::{Result, process};
 

@@ -19,6 +19,9 @@ use crate::Result;
 use crate::body::{BATCH_ITEMS, BATCH_PATH};
 use crate::conditions::{Conditions, Fate};
 
+/// Every write to this path fails with a 500.
+pub const BROKEN_PATH: &str = "/broken";
+
 const SENT: &str = r#"{"id":"msg_01JH8Z3K5Q","status":"queued","created_at":"2027-01-04T12:00:00Z"}"#;
 const THROTTLED: &str = r#"{"error":{"code":"rate_limited","message":"Slow down."}}"#;
 const DOWN: &str = r#"{"error":{"code":"unavailable","message":"Try again later."}}"#;
@@ -78,6 +81,9 @@ impl Provider {
         let body = body.collect().await?.to_bytes();
         head.headers.get("authorization").ok_or("no secret")?;
         let key = head.headers.get("idempotency-key").ok_or("no key")?;
+        if head.uri.path() == BROKEN_PATH {
+            return Ok(response.status(500).body(DOWN.into())?);
+        }
         let (fate, replayed) = self.record(key.as_bytes(), &body);
         if let Some(latency) = self.latency {
             tokio::time::sleep(latency).await;
