@@ -179,9 +179,10 @@ impl<DB: Store> Transaction<'_, DB> {
                 cells(after).into_iter().zip(differs).filter(|(_, differs)| *differs).map(|(cell, _)| cell),
             );
         }
+        // Each unary plus keeps SQLite from indexing the batch and reading the whole table against it.
         let sql = format!(
             "UPDATE onceward_entries AS t SET version = t.version + 1 {} FROM batch
-            WHERE t.id = batch.entry AND t.version = batch.read AND coalesce(t.worker, 0) = batch.holder",
+            WHERE t.id = +batch.entry AND t.version = +batch.read AND coalesce(t.worker, 0) = +batch.holder",
             changed().map(|column| format!(", {column} = batch.{column}")).collect::<String>()
         );
         let columns: Vec<_> = ["entry", "read", "holder"].into_iter().chain(changed()).collect();

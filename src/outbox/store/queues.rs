@@ -145,7 +145,7 @@ impl<DB: Store> Transaction<'_, DB> {
             numbers.map(Parameter::from).into_iter().chain([flow.into(), queue.seen_at.into()])
         });
         let set = CHANGING.map(|column| format!("{column} = batch.{column}")).join(", ");
-        let sql = format!("UPDATE onceward_queues AS t SET {set} FROM batch WHERE t.id = batch.queue");
+        let sql = format!("UPDATE onceward_queues AS t SET {set} FROM batch WHERE t.id = +batch.queue");
         let (columns, cells) = ([&["queue"], &CHANGING[..]].concat(), cells.collect::<Vec<_>>());
         self.tables.run_batch(&mut self.inner, &columns, &cells, &sql).await.map(drop)
     }
