@@ -145,6 +145,9 @@ mod manual {
     #[cfg(all(feature = "reqwest-middleware", feature = "tower"))]
     pages!(middleware);
 
+    #[cfg(feature = "postgres")]
+    pages!(databases workers);
+
     pages!(architecture backfill comparison dialects errors guarantees guide keys outbox);
     pages!(pacing performance probe production providers retries testing);
 }
