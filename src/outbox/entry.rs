@@ -121,6 +121,11 @@ impl Entry {
         Some((StatusCode::from_u16(answer.status?).ok()?, answer.body.as_deref().unwrap_or_default()))
     }
 
+    /// The provider's id for its last answered request.
+    pub fn request_id(&self) -> Option<&str> {
+        self.record.answer.request_id.as_deref()
+    }
+
     /// Whether it is sent before the others of its queue.
     pub fn is_urgent(&self) -> bool {
         self.record.urgent

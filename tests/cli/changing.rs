@@ -156,7 +156,7 @@ pub async fn queues_are_paused_limited_and_hooked<DB: TestStore>() {
     rig.fails("pause --yes", "--queue").await;
     rig.fails("pause --queue unplug/mian --yes", "no queue has that name").await;
     rig.fails("pause --provider unplug", "Change 2 queues?").await;
-    rig.ok("pause --queue unplug/main --yes --reason audit").await;
+    rig.ok("pause unplug/main --yes --reason audit").await;
     work(queue.worker()).await;
     rig.work_against(&other, Fault::none()).await;
     assert_eq!((rig.runs("main-0"), rig.runs("other-0")), (0, 1));

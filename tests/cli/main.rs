@@ -60,7 +60,8 @@ suite! {
         list_goes_on_from_page_to_page
         show_gives_the_request_the_answer_and_the_next_step
         outside_text_neither_steers_the_terminal_nor_overflows_it
-        watch_shows_changes;
+        watch_shows_changes
+        a_connection_that_may_only_read_can_look;
     runbook:
         following_the_runbook_clears_every_alert;
 }

@@ -39,7 +39,7 @@ pub async fn status_names_each_trouble<DB: TestStore>() {
         "in 16 of 17 queues",
     ];
     has(&checked.out, &wanted);
-    has(&rig.ok("status --check --queue unplug/healthy").await.out, &["Nothing needs a person"]);
+    has(&rig.ok("status --check unplug/healthy").await.out, &["Nothing needs a person"]);
     rig.fails("status --check --account helthy", "no queue has that name").await;
 }
 
@@ -115,6 +115,7 @@ pub async fn list_finds_entries_by_each_filter<DB: TestStore>() {
         "damaged: its method",
         "hook failed",
         "not tried yet",
+        "404: <h1>No such site",
     ];
     has(&rig.ok("list --limit all").await.out, &causes);
     rig.fails("list --older-than 30", "a number and a unit").await;
@@ -231,4 +232,18 @@ pub async fn watch_shows_changes<DB: TestStore>() {
 
     drop(lines);
     assert_eq!(crate::support::finish(watch, "").await.err, "", "a closed pipe ends it quietly");
+}
+
+pub async fn a_connection_that_may_only_read_can_look<DB: TestStore>() {
+    let rig = Rig::<DB>::new().await;
+    rig.refused(1).await;
+    // This leaves a note, which a reader that could write would deal with first.
+    rig.fill("refused", 1).await;
+    let mut url = url::Url::parse(&rig.url).unwrap();
+    url.query_pairs_mut().extend_pairs([DB::READ_ONLY]);
+    for arguments in ["status", "list", "show 1"] {
+        has(&rig.ok(&format!("{arguments} --database '{url}'")).await.out, &["OVER_LIMIT"]);
+    }
+    rig.fails(&format!("dismiss 1 --yes --database '{url}'"), "read").await;
+    assert_eq!(DB::sql(&rig, "SELECT entry FROM onceward_repeats").await, 1);
 }

@@ -19,6 +19,8 @@ pub trait TestStore: Store {
     const FORMAT_1: &str;
     /// A query for the names of all tables.
     const TABLES: &str;
+    /// The parameter of a URL that forbids writing.
+    const READ_ONLY: (&str, &str);
 
     /// A database with nothing in it.
     async fn fresh() -> Place;
@@ -38,6 +40,7 @@ impl TestStore for sqlx::Sqlite {
     const WORD: &str = "sqlite";
     const FORMAT_1: &str = include_str!("../outbox/fixtures/sqlite-1.sql");
     const TABLES: &str = "SELECT name FROM sqlite_schema";
+    const READ_ONLY: (&str, &str) = ("mode", "ro");
 
     async fn fresh() -> Place {
         let folder = tempfile::tempdir().unwrap();
@@ -58,6 +61,7 @@ impl TestStore for sqlx::Postgres {
     const WORD: &str = "postgres";
     const FORMAT_1: &str = include_str!("../outbox/fixtures/postgres-1.sql");
     const TABLES: &str = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()";
+    const READ_ONLY: (&str, &str) = ("options[default_transaction_read_only]", "on");
 
     async fn fresh() -> Place {
         let url = std::env::var("DATABASE_URL").expect("set DATABASE_URL, or run scripts/test");

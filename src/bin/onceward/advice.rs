@@ -1,6 +1,6 @@
 //! What to do about an alert or an entry, in words and commands.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use onceward::outbox::{Alert, Entry, PauseReason, QueueName, State, Status, UNEXPECTED_REPLAY};
 
@@ -168,15 +168,15 @@ fn for_pending(entry: &Entry, queue: Option<&Status>) -> Vec<Advice> {
         (.., Some(due)) if entry.is_stuck() => vec![
             Advice::new(
                 format!(
-                    "It keeps failing while others succeed, so the fault is probably in this request. Show the provider its last answer. Its next try is due {}. To try it now:",
-                    relative(due)
+                    "It keeps failing while others succeed, so the fault is probably in this request. Show the provider its last answer. {} To try it now:",
+                    next_try(due)
                 ),
                 [requeue],
             ),
             Advice::new("To give up on it, which sends it to review if it may have run:", [cancel]),
         ],
         (.., Some(due)) => {
-            vec![Advice::new(format!("It is due {}, and a worker will send it.", relative(due)), [])]
+            vec![Advice::new(format!("A worker will send it. {}", next_try(due)), [])]
         }
         (.., None) => vec![Advice::new(
             "A worker has it now. If that one has died, another takes over when its lease ends.",
@@ -192,9 +192,16 @@ fn for_pending(entry: &Entry, queue: Option<&Status>) -> Vec<Advice> {
         let alerts = pause.into_iter().chain(status.alerts(Alert::GRACE).into_iter().filter(holds_it_up));
         alerts.map(|alert| for_alert(alert, status))
     });
-    let of_queue =
-        of_queue.map(|advice| Advice { text: format!("Its queue is held up. {}", advice.text), ..advice });
+    let of_queue = of_queue.map(|advice| Advice { text: format!("In its queue: {}", advice.text), ..advice });
     of_queue.chain(own).collect()
+}
+
+fn next_try(due: SystemTime) -> String {
+    if due > SystemTime::now() {
+        format!("Its next try is {}.", relative(due))
+    } else {
+        "It is due now.".into()
+    }
 }
 
 fn for_done(entry: &Entry) -> Advice {

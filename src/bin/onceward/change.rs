@@ -243,6 +243,11 @@ impl<'a, DB: Store> Run<'a, DB> {
         }
         let (verb, _, effect) = self.words();
         preview(sample, count as u64, effect);
+        if let Action::Resolve(Resolution::Ran(answer)) = &self.action {
+            explain(&format!(
+                "The application will read {answer} as the provider's answer, which cannot be changed later. --answer sets it."
+            ));
+        }
         confirm(&format!("{verb} {}?", entries(count as u64)))
     }
 

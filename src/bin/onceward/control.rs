@@ -13,6 +13,9 @@ use crate::{Consent, Failure, json, status};
 
 #[derive(clap::Args)]
 pub struct Control {
+    /// The same as --queue.
+    #[arg(value_name = "QUEUE", conflicts_with_all = ["queue", "all"])]
+    name: Option<String>,
     /// Every queue that the outbox has now.
     #[arg(long, conflicts_with_all = ["queue", "provider", "account"])]
     all: bool,
@@ -84,11 +87,12 @@ impl Hook {
 
 impl Control {
     pub async fn run(
-        self,
+        mut self,
         outbox: &Outbox<impl Store>,
         setting: Setting,
         output: Output,
     ) -> Result<(), Failure> {
+        self.queues.queue = self.queues.queue.take().or(self.name.take());
         if self.queues.is_empty() && !self.all {
             return Err("name the queues with --queue, --provider or --account, or pass --all".into());
         }

@@ -1,5 +1,6 @@
 //! Puts entries, numbers and times into words.
 
+use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use onceward::outbox::{Entry, Hooked, State, Trouble};
@@ -82,17 +83,14 @@ pub fn cause(entry: &Entry) -> String {
         (Some(first), ..) => format!("waits for entry {first}"),
         (_, Some(flag), ..) => format!("flagged: {flag}"),
         _ if entry.state() == State::Done => String::new(),
-        (.., Some("damaged")) => format!("damaged: {note}"),
+        (.., Some("damaged")) if entry.state() == State::Review => format!("damaged: {note}"),
+        (.., Some(result @ ("cancelled" | "expired" | "damaged"))) if entry.state() == State::Pending => {
+            format!("was {result}, and is requeued")
+        }
         (.., Some(result)) => {
-            let error = entry.error();
-            let problem = error.as_ref().and_then(|error| error.problem());
-            let source = error.as_ref().and_then(std::error::Error::source).map(ToString::to_string);
-            let status = problem.and_then(|problem| problem.status()).map(u16::from);
-            let what = failure(result, status, problem.and_then(|problem| problem.code()));
-            let why = problem.and_then(|problem| problem.message()).or(source.as_deref());
             let marks = [(entry.is_stuck(), "stuck, "), (entry.is_dismissed(), "dismissed, ")];
             let mark = marks.into_iter().find_map(|(is_so, mark)| is_so.then_some(mark)).unwrap_or_default();
-            format!("{mark}{what}{}", why.map_or_default(|why| format!(": {why}")))
+            format!("{mark}{}", last_failure(entry, result))
         }
         (.., None) => match entry.not_before().filter(|time| *time > SystemTime::now()) {
             Some(time) => format!("scheduled {}", relative(time)),
@@ -100,6 +98,25 @@ pub fn cause(entry: &Entry) -> String {
             None => "not tried yet".into(),
         },
     }
+}
+
+fn last_failure(entry: &Entry, result: &str) -> String {
+    let error = entry.error();
+    let Some((error, problem)) = error.as_ref().and_then(|error| Some((error, error.problem()?))) else {
+        return result.into();
+    };
+    // A gateway's page is all that tells who answered.
+    let page = || {
+        let text = String::from_utf8_lossy(&problem.body()[..problem.body().len().min(200)]);
+        Some(text.split_whitespace().collect::<Vec<_>>().join(" "))
+            .filter(|page| !page.is_empty() && problem.code().is_none())
+    };
+    let why = problem.message().map(Into::into).or(error.source().map(ToString::to_string)).or_else(page);
+    let what = failure(result, problem.status().map(u16::from), problem.code());
+    // These stopped the entry before it was sent, so the words are those of an earlier attempt.
+    let link =
+        if ["key_expired", "wrong_scope", "unrepeatable"].contains(&result) { ", after: " } else { ": " };
+    why.map_or(what.clone(), |why| format!("{what}{link}{why}"))
 }
 
 pub fn request(entry: &Entry) -> String {

@@ -56,7 +56,7 @@ pub fn entry(entry: &Entry) -> Value {
         "status": entry.last_answer().map(|(status, _)| status.as_u16()),
         "code": problem.and_then(|problem| problem.code()),
         "message": problem.and_then(|problem| problem.message()),
-        "request_id": problem.and_then(|problem| problem.request_id()),
+        "request_id": entry.request_id(),
         "flag": entry.flag(),
         "note": entry.note(),
         "urgent": entry.is_urgent(),

@@ -95,7 +95,6 @@ fn section(heading: &str, lines: Vec<String>) -> Vec<String> {
 fn facts(entry: &Entry) -> Vec<String> {
     let time =
         |time: Option<SystemTime>| time.map(|time| format!("{} ({})", timestamp(time), relative(time)));
-    let request_id = entry.error().and_then(|error| error.problem()?.request_id().map(str::to_owned));
     let cause = describe::cause(entry);
     let facts = [
         ("state", Some(entry.state().to_string())),
@@ -107,7 +106,7 @@ fn facts(entry: &Entry) -> Vec<String> {
         ("group", entry.group().map(Into::into)),
         ("urgent", entry.is_urgent().then(|| "yes".into())),
         ("attempts", Some(entry.operation().attempts().to_string())),
-        ("request id", request_id),
+        ("request id", entry.request_id().map(Into::into)),
         ("enqueued", time(Some(entry.enqueued_at()))),
         ("not before", time(entry.not_before())),
         ("expires", time(entry.expires_at())),

@@ -22,6 +22,9 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Report {
+    /// The same as --queue.
+    #[arg(value_name = "QUEUE", conflicts_with = "queue")]
+    name: Option<String>,
     /// Refreshes until you stop it, every 2s or as often as you say.
     #[arg(long, value_name = "EVERY", num_args = 0..=1, default_missing_value = "2s", value_parser = select::duration)]
     watch: Option<Duration>,
@@ -36,7 +39,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub async fn run(self, outbox: &Outbox<impl Store>, output: Output) -> Result<ExitCode, Failure> {
+    pub async fn run(mut self, outbox: &Outbox<impl Store>, output: Output) -> Result<ExitCode, Failure> {
+        self.queues.queue = self.queues.queue.take().or(self.name.take());
         let (mut lines, needs_a_person) = self.read(outbox, output).await?;
         let Some(pause) = self.watch else {
             let printed = output.lines(lines);

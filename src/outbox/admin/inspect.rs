@@ -160,13 +160,29 @@ impl<DB: Store> Outbox<DB> {
 async fn begin_reading<'a, DB: Store>(
     session: &'a mut Session<'_, DB>,
 ) -> Result<Transaction<'a, DB>, sqlx::Error> {
+    match hear_repeats(session).await {
+        Err(error) if !may_only_read(&error) => Err(error),
+        _ => session.begin(Purpose::Read).await,
+    }
+}
+
+async fn hear_repeats<DB: Store>(session: &mut Session<'_, DB>) -> Result<(), sqlx::Error> {
     let mut more = session.has_repeats().await?;
     while more {
         let mut transaction = session.begin(Purpose::Write).await?;
         more = transaction.sweep_repeats().await?;
         transaction.commit().await?;
     }
-    session.begin(Purpose::Read).await
+    Ok(())
+}
+
+/// Whether a write failed because this is a replica, or a role or a file that is only for monitoring.
+fn may_only_read(error: &sqlx::Error) -> bool {
+    // PostgreSQL's read_only_sql_transaction and insufficient_privilege, and SQLITE_READONLY.
+    error
+        .as_database_error()
+        .and_then(|error| error.code())
+        .is_some_and(|code| ["25006", "42501", "8"].contains(&&*code))
 }
 
 impl<DB: Store> Queue<DB> {
