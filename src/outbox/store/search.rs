@@ -99,8 +99,10 @@ fn condition(search: &Search, after: i64, now: i64) -> (String, Vec<Parameter<'_
         Filter::Blocked => {
             "t.state = 'pending' AND t.pruned = 0 AND t.due_at IS NULL AND t.worker IS NULL".to_owned()
         }
-        Filter::Expired => format!("{TROUBLED} AND t.result = 'expired'"),
-        Filter::NeedsConfirmation => format!("{TROUBLED} AND t.result = 'confirmation_required'"),
+        Filter::Expired => format!("{TROUBLED} AND t.state <> 'pending' AND t.result = 'expired'"),
+        Filter::NeedsConfirmation => {
+            format!("{TROUBLED} AND t.state <> 'pending' AND t.result = 'confirmation_required'")
+        }
     });
     let ended = match search.ended_in {
         Some((state, pruned)) => {

@@ -10,18 +10,15 @@ use super::rows::Reader;
 use super::search::{FLAGGED, TROUBLED};
 use super::{Result, Transaction};
 use crate::outbox::flow::PauseReason;
-use crate::outbox::record::{Lane, STUCK, State};
+use crate::outbox::record::{STUCK, State};
 use crate::outbox::schedule::QueueName;
 use crate::outbox::status::{Status, Trouble};
 use crate::outbox::time::duration;
 
 /// The table `queues` of the queues that have entries, made by hopping from one to the next in the index.
-pub(super) const QUEUES: &str = "WITH RECURSIVE queues (id) AS (
+const QUEUES: &str = "WITH RECURSIVE queues (id) AS (
     SELECT min(queue) FROM onceward_entries UNION ALL
     SELECT (SELECT min(queue) FROM onceward_entries WHERE queue > queues.id) FROM queues WHERE id IS NOT NULL)";
-/// Joins to each of those one of its writes, as `w`, for its name.
-pub(super) const NAMED: &str = "queues CROSS JOIN onceward_writes w WHERE w.id =
-    (SELECT id FROM onceward_entries WHERE queue = queues.id ORDER BY queue, state, pruned LIMIT 1)";
 
 type ById = BTreeMap<i64, Status>;
 
@@ -39,26 +36,29 @@ impl<DB: Store> Transaction<'_, DB> {
         Ok(all)
     }
 
+    /// It yields one row for each queue, since with thousands of queues the rows cost more than the counting.
     async fn count_states(&mut self, ours: &str) -> Result<ById> {
+        let counts = ["pending", "done", "rejected", "review"]
+            .map(|state| format!("max(entries) FILTER (WHERE state = '{state}') AS {state}"))
+            .join(", ");
         let sql = format!(
-            "SELECT c.queue, w.provider, w.account, w.member, c.state, c.entries, w.enqueued_at FROM
-                (SELECT queue, state, count(*) AS entries, min(id) AS first FROM onceward_entries t WHERE {ours} GROUP BY queue, state) c
+            "SELECT c.queue, w.provider, w.account, w.member, pending, done, rejected, review, w.enqueued_at FROM
+                (SELECT queue, {counts}, coalesce(min(first) FILTER (WHERE state = 'pending'), min(first)) AS first FROM
+                    (SELECT queue, state, count(*) AS entries, min(id) AS first FROM onceward_entries t WHERE {ours} GROUP BY queue, state) s
+                GROUP BY queue) c
             JOIN onceward_writes w ON w.id = c.first"
         );
         let mut all = ById::new();
         for mut row in self.script(sql).await?.iter().map(|row| Reader(row, 0)) {
             let Status { queue, summary, .. } = all.entry(row.number()?).or_default();
             *queue = row.queue_name();
-            let (state, entries) = (row.word().unwrap_or(State::Review), row.number()?.cast_unsigned());
-            match state {
-                State::Pending => {
-                    (summary.pending, summary.blocked) = (entries, entries);
-                    summary.oldest_pending = Some(duration(self.now - row.number()?));
-                }
-                State::Done => summary.done = entries,
-                State::Rejected => summary.rejected = entries,
-                State::Review => summary.review = entries,
+            for count in [&mut summary.pending, &mut summary.done, &mut summary.rejected, &mut summary.review]
+            {
+                *count = row.number()?.cast_unsigned();
             }
+            summary.blocked = summary.pending;
+            summary.oldest_pending =
+                row.time()?.filter(|_| summary.pending > 0).map(|at| duration(self.now - at));
         }
         Ok(all)
     }
@@ -67,17 +67,20 @@ impl<DB: Store> Transaction<'_, DB> {
     /// row cannot tell, since only workers keep it up to date. A claim is due again when its lease ends.
     async fn count_moving(&mut self, ours: &str, all: &mut ById) -> Result<()> {
         let sql = format!(
-            "SELECT queue, lane, count(*), min(due_at) FROM onceward_entries t WHERE {ours} AND due_at IS NOT NULL GROUP BY queue, lane
-            UNION ALL SELECT t.queue, lane, count(*), min(coalesce(lease_until, claimed_at)) FROM
-                (SELECT queue, lane, worker, claimed_at FROM onceward_entries WHERE worker IS NOT NULL ORDER BY worker LIMIT 1000000000) t
-            LEFT JOIN onceward_workers ON id = worker GROUP BY t.queue, lane"
+            "SELECT queue, CAST(sum(entries) AS bigint), min(at) FILTER (WHERE lane <> 'hook'), min(at) FILTER (WHERE lane = 'hook') FROM (
+                SELECT queue, lane, count(*) AS entries, min(due_at) AS at FROM onceward_entries t
+                    WHERE {ours} AND due_at IS NOT NULL GROUP BY queue, lane
+                UNION ALL SELECT t.queue, lane, 1, coalesce(lease_until, claimed_at) FROM
+                    (SELECT queue, lane, worker, claimed_at FROM onceward_entries WHERE worker IS NOT NULL ORDER BY worker LIMIT 1000000000) t
+                    LEFT JOIN onceward_workers ON id = worker
+            ) m GROUP BY queue"
         );
+        let waited = |due_at: Option<i64>, now| due_at.filter(|&at| at <= now).map(|at| duration(now - at));
         for mut row in self.script(sql).await?.iter().map(|row| Reader(row, 0)) {
             let Some(Status { summary, .. }) = all.get_mut(&row.number()?) else { continue };
-            let wait =
-                if row.word() == Some(Lane::Hook) { &mut summary.hook_owed } else { &mut summary.overdue };
             summary.blocked = summary.blocked.saturating_sub(row.number()?.cast_unsigned());
-            *wait = row.time()?.filter(|&at| at <= self.now).map(|at| duration(self.now - at)).max(*wait);
+            (summary.overdue, summary.hook_owed) =
+                (waited(row.time()?, self.now), waited(row.time()?, self.now));
         }
         Ok(())
     }
@@ -181,8 +184,10 @@ impl<DB: Store> Transaction<'_, DB> {
     /// The queues that have entries or settings.
     pub async fn queue_names(&mut self) -> Result<Vec<QueueName>> {
         let sql = format!(
-            "{QUEUES} SELECT w.provider, w.account, w.member FROM {NAMED}
-            UNION SELECT provider, account, member FROM onceward_queues"
+            "{QUEUES} SELECT w.provider, w.account, w.member FROM queues CROSS JOIN onceward_writes w
+            WHERE NOT EXISTS (SELECT 1 FROM onceward_queues WHERE id = queues.id)
+                AND w.id = (SELECT id FROM onceward_entries WHERE queue = queues.id ORDER BY queue, state, pruned LIMIT 1)
+            UNION ALL SELECT provider, account, member FROM onceward_queues"
         );
         Ok(self.script(sql).await?.iter().map(|row| Reader(row, 0).queue_name()).collect())
     }
