@@ -149,5 +149,5 @@ mod manual {
     pages!(databases workers);
 
     pages!(architecture backfill comparison dialects errors guarantees guide keys outbox);
-    pages!(pacing performance probe production providers retries testing);
+    pages!(pacing performance probe production providers retries runbook testing);
 }

@@ -12,6 +12,10 @@ use super::alert::Alert;
 use super::error::Error;
 use super::status::Status;
 use super::store::driver::Store;
+use super::store::too_late;
+
+/// After this long, the connection is taken to have gone silent.
+const REFRESH_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Sets a gauge for each figure of each queue's [`Status`]. Their names start with `onceward_outbox_`.
 ///
@@ -57,7 +61,8 @@ impl<DB: Store> Gauges<DB> {
     /// Refreshes them for as long as the future is polled, with this pause in between. A failure is logged.
     pub async fn run(mut self, pause: Duration) {
         loop {
-            if let Err(error) = self.refresh().await {
+            let refreshed = tokio::time::timeout(REFRESH_TIMEOUT, self.refresh()).await;
+            if let Err(error) = refreshed.unwrap_or_else(|_| Err(too_late().into())) {
                 tracing::warn!(target: "onceward", %error, "the outbox's gauges could not be refreshed");
             }
             tokio::time::sleep(pause).await;

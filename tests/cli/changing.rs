@@ -91,8 +91,11 @@ pub async fn nothing_but_a_resolution_by_id_resends_what_may_have_run<DB: TestSt
     let rig = Rig::<DB>::new().await;
     rig.in_review(false).await;
     rig.wait(30 * HOUR);
-    let scripts: [&[_]; _] =
-        [&["requeue 1"], &["requeue --all", "cancel --all", "requeue 1"], &["dismiss --all", "prune 1"]];
+    let scripts: [&[_]; _] = [
+        &["requeue 1"],
+        &["requeue --all", "cancel --all", "requeue 1"],
+        &["dismiss --all", "prune --older-than 0s"],
+    ];
     for script in scripts {
         for arguments in script {
             rig.ok(&format!("{arguments} --yes")).await;
@@ -138,6 +141,7 @@ pub async fn pruning_keeps_the_guard_and_is_recorded<DB: TestStore>() {
     rig.fails("prune --yes", "--older-than 30d").await;
     rig.fails("prune --older-than 1h", "Prune 3 entries?").await;
     has(&rig.ok("prune --older-than 1d --yes").await.out, &["Nothing was pruned"]);
+    rig.fails("prune 1 4 --yes", "not all of those").await;
     has(&rig.ok("prune 1 --yes").await.out, &["Pruned 1 entry"]);
     assert_eq!(rig.json("prune --older-than 1h --yes --reason tidying").await[0]["entries"], 2);
 

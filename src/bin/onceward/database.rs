@@ -49,9 +49,12 @@ impl Database {
         self.database_url.is_some() || self.schema.is_some()
     }
 
+    fn schema(&self) -> Option<String> {
+        self.schema.clone().or_else(|| variable("ONCEWARD_SCHEMA"))
+    }
+
     pub fn options(&self) -> Options {
-        let schema = self.schema.clone().or_else(|| variable("ONCEWARD_SCHEMA"));
-        schema.map_or_default(|schema| Options::new().schema(&schema))
+        self.schema().map_or_default(|schema| Options::new().schema(&schema))
     }
 
     pub fn locate(&self) -> Result<Location, Failure> {
@@ -60,7 +63,7 @@ impl Database {
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         let url = format!("{}:{rest}", scheme.to_ascii_lowercase());
         match &*scheme.to_ascii_lowercase() {
-            "postgres" | "postgresql" if rest.starts_with("//") => postgres(url),
+            "postgres" | "postgresql" if rest.starts_with("//") => postgres(url, self.schema()),
             "sqlite" => sqlite(url),
             _ => {
                 Err("the database's URL must start with postgres:// or sqlite://, as in sqlite://shop.db"
@@ -80,7 +83,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-fn postgres(url: String) -> Result<Location, Failure> {
+fn postgres(url: String, schema: Option<String>) -> Result<Location, Failure> {
     const MALFORMED: &str = "the database's URL is malformed; it is written postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
         and any / ? # or @ in the password is percent-encoded";
     // Such a password would otherwise be taken for a host or a database, and be sent and shown as one.
@@ -96,7 +99,8 @@ fn postgres(url: String) -> Result<Location, Failure> {
         url.parse().map_err(|error| format!("the database's URL is malformed: {error}"))?;
     let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
     let database = options.get_database().unwrap_or(options.get_username());
-    let name = format!("the database {database} at {host}:{}", options.get_port());
+    let schema = schema.map_or_default(|schema| format!("the schema {schema} of "));
+    let name = format!("{schema}the database {database} at {host}:{}", options.get_port());
     Ok(Location { kind: Kind::Postgres, url, name, is_missing: false })
 }
 

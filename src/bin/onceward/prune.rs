@@ -11,6 +11,8 @@ use crate::select::{self, Filters};
 use crate::terminal::{Output, Progress, confirm};
 use crate::{Consent, Failure, json};
 
+const PRUNABLE: &str = "An entry is pruned once, when it is done with no flag, or rejected and dismissed.";
+
 #[derive(clap::Args)]
 #[command(mut_arg("older_than", |age| age.help("Only those that ended at least this long ago, such as 30d")))]
 pub struct Prune {
@@ -44,9 +46,10 @@ impl Prune {
         let age = age.unwrap_or_default();
         let prunable = search.clone().prunable(age);
         let count = outbox.count(prunable.clone()).await?;
-        if count == 0 {
-            let why = "Nothing was pruned. Only entries that are done with no flag, or rejected and dismissed, can be.";
-            return Ok(output.result(why, [])?);
+        if count < BTreeSet::from_iter(&ids).len() as u64 {
+            return Err(format!("not all of those can be pruned, so nothing was.\n{PRUNABLE}").into());
+        } else if count == 0 {
+            return Ok(output.result(&format!("Nothing was pruned. {PRUNABLE}"), [])?);
         }
         if !consent.yes {
             let effect = "Each loses its body, its answer and its history for good. Its key still guards against a repeat.";
