@@ -1,43 +1,56 @@
-//! What the fuzz targets share: a sandbox that gives whatever answer the fuzzer makes up.
+//! What the fuzz targets share: clients whose transport gives whatever answer the fuzzer makes up.
 
-use std::cell::RefCell;
+use std::future::ready;
 
-use onceward::sandbox::{Fault, Sandbox};
-use onceward::{RetryPolicy, fomopay, omnimessage, unplug};
+use onceward::http::{HeaderName, HeaderValue, Response};
+use onceward::{Builder, Bytes, Client, Dialect, Error, Operation, RetryPolicy};
 
-/// The sandbox remembers every request, so it is replaced after this many.
-const LIFETIME: u32 = 5000;
+pub const SECRET: &str = "om_test_0123456789abcdef0123456789abcdef";
 
-pub struct Clients {
-    pub unplug: unplug::Client,
-    pub omni: omnimessage::Client,
-    pub fomopay: fomopay::Client,
+/// An answer with those of the `name: value` lines that are headers.
+pub fn answer(status: u16, headers: &str, body: &[u8]) -> Response<Bytes> {
+    let mut answer = Response::builder().status(status).body(Bytes::copy_from_slice(body)).unwrap();
+    answer.headers_mut().extend(headers.lines().filter_map(|line| {
+        let (name, value) = line.split_once(':')?;
+        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value.trim()).ok()?))
+    }));
+    answer
 }
 
-thread_local! {
-    static RIG: RefCell<Option<(Sandbox, Clients, u32)>> = const { RefCell::new(None) };
+/// Gives each call one attempt, and each attempt this answer. No socket is opened.
+pub fn answered<C>(builder: Builder<C>, answer: Response<Bytes>) -> Builder<C> {
+    let builder = builder.base_url("http://127.0.0.1:1/gw/v1").secret(SECRET);
+    builder.retry(RetryPolicy::default().attempts(1)).transport(move |_| ready(Ok(answer.clone())))
 }
 
-/// Clients whose next request gets `answer`.
-pub fn answered_by(answer: Fault, check: impl FnOnce(&Clients, RetryPolicy)) {
-    RIG.with_borrow_mut(|rig| {
-        rig.take_if(|(_, _, uses)| *uses >= LIFETIME);
-        let (sandbox, clients, uses) = rig.get_or_insert_with(|| {
-            let sandbox = Sandbox::start().unwrap();
-            let clients =
-                Clients { unplug: sandbox.unplug(), omni: sandbox.omnimessage(), fomopay: sandbox.fomopay() };
-            (sandbox, clients, 0)
-        });
-        *uses += 1;
-        sandbox.script([answer]);
-        check(clients, RetryPolicy::default().attempts(1));
-    });
+/// A client whose calls all succeed.
+pub fn client(dialect: Dialect) -> Client {
+    answered(Client::builder(dialect), answer(200, "", b"{}")).build().unwrap()
 }
 
-/// A client for freezing requests, which sends nothing.
-pub fn offline() -> unplug::Client {
-    thread_local! {
-        static CLIENT: unplug::Client = unplug::Client::builder().base_url("http://127.0.0.1:1/gw/v1").secret("s").build().unwrap();
+/// Runs on simulated time, so waits cost nothing.
+pub fn run<T>(work: impl IntoFuture<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(work.into_future())
+}
+
+/// An error's message is one short line, without the secret.
+pub fn check_message(error: &Error) {
+    let message = error.to_string();
+    assert!(message.chars().count() < 1200 && !message.contains(char::is_control), "{message}");
+    assert!(!format!("{message} {error:?}").contains(SECRET), "{error:?}");
+}
+
+/// An operation comes back the same from a format that names its fields, and from one that does not.
+pub fn check_storage(operation: &Operation) {
+    let json = serde_json::to_string(operation).unwrap();
+    let binary = postcard::to_stdvec(operation).unwrap();
+    for copy in [serde_json::from_str::<Operation>(&json).unwrap(), postcard::from_bytes(&binary).unwrap()] {
+        assert_eq!(
+            (copy.path(), copy.key(), copy.body()),
+            (operation.path(), operation.key(), operation.body())
+        );
+        assert!(copy.headers().eq(operation.headers()));
+        assert_eq!(serde_json::to_string(&copy).unwrap(), json);
     }
-    CLIENT.with(Clone::clone)
 }

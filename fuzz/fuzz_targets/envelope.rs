@@ -1,27 +1,33 @@
 //! Any body, under a status and for a provider that its first byte picks: no panic, and a short, one-line message.
 #![no_main]
 
-use onceward::fomopay::NewPayment;
-use onceward::omnimessage::Message;
-use onceward::sandbox::Fault;
-use onceward::unplug::NewOrder;
+use onceward::fomopay::{self, NewPayment};
+use onceward::omnimessage::{self, Message};
+use onceward::unplug::{self, NewOrder};
+use onceward::{Client, Dialect};
+use onceward_fuzz::{answer, answered, check_message, run};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&pick, body)) = input.split_first() else { return };
-    let status = [200, 302, 400, 409, 428][usize::from(pick) / 3 % 5];
-    onceward_fuzz::answered_by(Fault::raw(status, body), |clients, once| {
-        let error = match pick % 3 {
-            0 => clients.unplug.orders().create(&NewOrder::new("A")).retry(once).wait().err(),
-            1 => {
-                clients.fomopay.payments().create(&NewPayment::new("@a", 1, "USDG")).retry(once).wait().err()
-            }
-            _ => {
-                let messages = clients.omni.messages();
-                let batch = messages.send_batch(&[Message::text("ch", "+1", "hi")]).retry(once).wait();
-                batch.and_then(|batch| messages.resend_rejected(&batch)).err()
-            }
-        };
-        let message = error.map(|error| error.to_string()).unwrap_or_default();
-        assert!(message.chars().count() < 1200 && !message.contains(char::is_control), "{message}");
-    });
+    let answer = answer([200, 302, 400, 409, 422, 428, 500][usize::from(pick) / 5 % 7], "", body);
+    let error = match pick % 5 {
+        0 => {
+            let client = answered(unplug::Client::builder(), answer).build().unwrap();
+            run(client.orders().create(&NewOrder::new("A"))).err()
+        }
+        1 => {
+            let client = answered(fomopay::Client::builder(), answer).build().unwrap();
+            run(client.payments().create(&NewPayment::new("@a", 1, "USDG"))).err()
+        }
+        2 => {
+            let client = answered(omnimessage::Client::builder(), answer).build().unwrap();
+            let batch = run(client.messages().send_batch(&[Message::text("ch", "+1", "hi")]));
+            batch.and_then(|batch| client.messages().resend_rejected(&batch)).err()
+        }
+        other => {
+            let dialect = if other == 3 { Dialect::stripe() } else { Dialect::ietf("fuzz") };
+            run(answered(Client::builder(dialect), answer).build().unwrap().post("/a", &())).err()
+        }
+    };
+    error.iter().for_each(check_message);
 });

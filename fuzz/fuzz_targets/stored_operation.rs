@@ -1,12 +1,14 @@
-//! Any stored operation: no panic, and whatever opens is written back the same for ever after.
+//! Any stored operation: no panic in opening or resuming it, and whatever opens can be stored again.
 #![no_main]
 
-use onceward::Operation;
+use onceward::{Client, Operation, unplug};
+use onceward_fuzz::{answer, answered, check_storage, run};
 
-libfuzzer_sys::fuzz_target!(|json: &[u8]| {
-    let Ok(operation) = serde_json::from_slice::<Operation>(json) else { return };
-    let written = serde_json::to_string(&operation).unwrap();
-    let reopened: Operation = serde_json::from_str(&written).unwrap();
-    assert_eq!(serde_json::to_string(&reopened).unwrap(), written);
-    assert!(!format!("{operation:?} {}", onceward_fuzz::offline().returns_secret(&operation)).is_empty());
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let opened = serde_json::from_slice::<Operation>(bytes).ok().or_else(|| postcard::from_bytes(bytes).ok());
+    let Some(operation) = opened else { return };
+    check_storage(&operation);
+    let client = answered(unplug::Client::builder(), answer(503, "", b"")).account("main").build().unwrap();
+    let error = run(Client::resume(&client, &operation)).unwrap_err();
+    assert!(!format!("{error} {error:?} {:?}", error.next_step()).is_empty());
 });
