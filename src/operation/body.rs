@@ -20,7 +20,7 @@ const SLACK: usize = 512;
 /// The one serialisation of `value`.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, Invalid> {
     let mut json = Vec::with_capacity(SLACK);
-    let sorter = Sorter { json: &mut json, fields: Vec::with_capacity(16), depth: 0 };
+    let sorter = Sorter { json: &mut json, fields: Vec::with_capacity(16) };
     // The sorter does all the writing. This writer has no room, so anything that passed it by would be an error.
     let writer: &mut [u8] = &mut [];
     value
@@ -50,28 +50,29 @@ struct Sorter<'a> {
     json: &'a mut Vec<u8>,
     /// The fields of every object that is still open, outermost first.
     fields: Vec<Field>,
-    depth: usize,
 }
 
 /// Where `"name":value` stands in the output.
 struct Field {
-    depth: usize,
     start: usize,
-    name_end: usize,
+    colon: usize,
+    /// Only worked out if its object has to be sorted.
     end: usize,
-    /// The first byte of its name, or zero if that is empty.
-    initial: u8,
+    /// The first two bytes of its name, padded with zeros.
+    prefix: u16,
+    /// Whether it opens its object.
+    is_first: bool,
 }
 
 impl Field {
     fn name<'a>(&self, json: &'a [u8]) -> &'a [u8] {
-        &json[self.start + 1..self.name_end - 1]
+        &json[self.start + 1..self.colon - 1]
     }
 
-    /// The first letter nearly always decides, and names differ too early for `memcmp` to pay.
+    /// The prefix nearly always decides, and names differ too early for `memcmp` to pay.
     #[inline(always)]
     fn compare(&self, other: &Self, json: &[u8]) -> Ordering {
-        self.initial.cmp(&other.initial).then_with(|| self.name(json).iter().cmp(other.name(json)))
+        self.prefix.cmp(&other.prefix).then_with(|| self.name(json).iter().cmp(other.name(json)))
     }
 }
 
@@ -92,7 +93,7 @@ impl Formatter for Sorter<'_> {
         write_u8(value: u8), write_u16(value: u16), write_u32(value: u32), write_u64(value: u64),
         write_i128(value: i128), write_u128(value: u128),
         begin_string(), write_char_escape(escape: CharEscape), end_string(),
-        begin_array(), begin_array_value(first: bool), end_array(), begin_object_value(),
+        begin_array(), begin_array_value(first: bool), end_array(), begin_object(),
     }
 
     #[inline]
@@ -103,47 +104,41 @@ impl Formatter for Sorter<'_> {
         self.json.write_all(text.as_bytes())
     }
 
-    #[inline]
-    fn begin_object<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
-        self.depth += 1;
-        self.json.write_all(b"{")
-    }
-
     #[inline(always)]
-    fn begin_object_key<W: Write + ?Sized>(&mut self, _: &mut W, first: bool) -> io::Result<()> {
-        if !first {
+    fn begin_object_key<W: Write + ?Sized>(&mut self, _: &mut W, is_first: bool) -> io::Result<()> {
+        if !is_first {
             self.json.push(b',');
         }
-        let at = self.json.len();
-        self.fields.push(Field { depth: self.depth, start: at, name_end: at, end: at, initial: 0 });
+        self.fields.push(Field { start: self.json.len(), colon: 0, end: 0, prefix: 0, is_first });
         Ok(())
     }
 
     #[inline]
-    fn end_object_key<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
+    fn begin_object_value<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
         if let Some(field) = self.fields.last_mut() {
-            field.name_end = self.json.len();
-            field.initial = field.name(self.json).first().copied().unwrap_or(0);
+            field.colon = self.json.len();
+            field.prefix = u16::from_be_bytes(match self.json[field.start..] {
+                [_, a, b, _, ..] => [a, b],
+                [_, a, _] => [a, 0],
+                _ => [0, 0],
+            });
         }
-        Ok(())
+        self.json.write_all(b":")
     }
 
     #[inline]
-    fn end_object_value<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
-        if let Some(field) = self.fields.last_mut() {
-            field.end = self.json.len();
-        }
-        Ok(())
-    }
-
     fn end_object<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
-        let outer = self.fields.iter().rposition(|field| field.depth < self.depth).map_or(0, |last| last + 1);
-        let fields = &mut self.fields[outer..];
-        if !fields.is_sorted_by(|a, b| a.compare(b, self.json).is_lt()) {
-            sort(self.json, fields)?;
+        if !self.json.ends_with(b"{") {
+            let (mut first, mut is_sorted) = (self.fields.len() - 1, true);
+            while let [.., before, field @ Field { is_first: false, .. }] = &self.fields[..=first] {
+                is_sorted = is_sorted && before.compare(field, self.json).is_lt();
+                first -= 1;
+            }
+            if !is_sorted {
+                sort(self.json, &mut self.fields[first..])?;
+            }
+            self.fields.truncate(first);
         }
-        self.fields.truncate(outer);
-        self.depth -= 1;
         self.json.write_all(b"}")
     }
 
@@ -171,6 +166,10 @@ impl Formatter for Sorter<'_> {
 /// Reorders the fields that end `json`.
 fn sort(json: &mut Vec<u8>, fields: &mut [Field]) -> io::Result<()> {
     let (start, end) = (fields[0].start, json.len());
+    fields.iter_mut().rfold(end, |end, field| {
+        field.end = end;
+        field.start - 1
+    });
     fields.sort_unstable_by(|a, b| a.compare(b, json));
     if let Some([twin, _]) = fields.array_windows().find(|[a, b]| a.compare(b, json).is_eq()) {
         let name = excerpt(&String::from_utf8_lossy(twin.name(json)));
@@ -198,7 +197,8 @@ mod tests {
         let signed = (i8::MIN, i16::MIN, i32::MIN, i64::MIN, i128::MIN);
         let unsigned = (u8::MAX, u16::MAX, u32::MAX, u64::MAX, u128::MAX);
         let others = ((), true, 'é', "\"\\\n\u{1}", CString::from(c"bytes"), f64::NAN, Ok::<_, ()>([0; 0]));
-        let names = (BTreeMap::from([(false, 0), (true, 1)]), BTreeMap::from([("", 0), (" ", 1), ("a", 2)]));
+        let fields = ["", " ", "a", "a ", "aa", "aaa", "aab"].map(|name| (name, BTreeMap::<u8, u8>::new()));
+        let names = (BTreeMap::from([(false, 0), (true, 1)]), BTreeMap::from(fields));
         let value = (signed, unsigned, others, names);
         assert_eq!(encode(&value).unwrap(), serde_json::to_vec(&value).unwrap());
     }

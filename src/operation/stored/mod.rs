@@ -2,6 +2,7 @@
 
 mod body;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -58,14 +59,14 @@ const ORIGINS: [(&str, KeyOrigin, bool); 5] = [
 
 /// Only strings and small integers, all always present, so that every serde format carries it unharmed.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct Stored<'a> {
     #[serde(deserialize_with = "known_format")]
     format: u32,
-    provider: String,
+    provider: Cow<'a, str>,
     member: Option<String>,
-    method: String,
-    path: String,
-    key: Option<String>,
+    method: Cow<'a, str>,
+    path: Cow<'a, str>,
+    key: Option<Cow<'a, str>>,
     body_base64: Base64,
     frozen_at_ms: i64,
     in_use_since_ms: i64,
@@ -94,8 +95,8 @@ fn known_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Er
     }
 }
 
-impl From<&Operation> for Stored {
-    fn from(operation: &Operation) -> Self {
+impl<'a> From<&'a Operation> for Stored<'a> {
+    fn from(operation: &'a Operation) -> Self {
         let millis = |moment: SystemTime| DateTime::<Utc>::from(moment).timestamp_millis();
         let hex = |number: u64| format!("{number:016x}");
         let (request, history) = (operation.request(), operation.history().get());
@@ -104,11 +105,11 @@ impl From<&Operation> for Stored {
         let unanswered_at = history.has_open_attempts().then(SystemTime::now).or(history.unanswered_at);
         Self {
             format: FORMAT,
-            provider: provider.to_string(),
+            provider: Cow::Borrowed(provider),
             member: member.clone(),
-            method: request.method.to_string(),
-            path: request.path.to_string(),
-            key: request.key.as_ref().map(IdempotencyKey::to_string),
+            method: request.method.as_str().into(),
+            path: Cow::Borrowed(&request.path),
+            key: request.key.as_ref().map(|key| key.as_str().into()),
             body_base64: Base64(request.body.clone()),
             frozen_at_ms: millis(request.frozen_at),
             in_use_since_ms: millis(history.earliest_use(request.frozen_at)),
@@ -124,10 +125,10 @@ impl From<&Operation> for Stored {
     }
 }
 
-impl TryFrom<Stored> for Operation {
+impl TryFrom<Stored<'static>> for Operation {
     type Error = Invalid;
 
-    fn try_from(stored: Stored) -> Result<Self, Invalid> {
+    fn try_from(stored: Stored<'static>) -> Result<Self, Invalid> {
         let damaged = |field: &str| Invalid::Operation(format!("its `{field}` is damaged"));
         let moment = |millis, field| {
             Timestamp::from(DateTime::from_timestamp_millis(millis).ok_or_else(|| damaged(field))?).read()
@@ -143,7 +144,7 @@ impl TryFrom<Stored> for Operation {
         let secret = if stored.member.is_none() && scope != Scope::OTHER { &stored.scope } else { "" };
         let secrets = since_format_2(stored.secrets, "secrets", secret)?;
         let account = Account {
-            provider: stored.provider.into(),
+            provider: stored.provider,
             member: stored.member,
             name: stored.account,
             selector: stored.account_headers.map(|hex| number(&hex, "account_headers")).transpose()?,
@@ -193,17 +194,17 @@ impl<'de> Deserialize<'de> for Operation {
 struct AnyFormat;
 
 impl<'de> Visitor<'de> for AnyFormat {
-    type Value = Stored;
+    type Value = Stored<'static>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an operation")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Stored, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
         Stored::deserialize(MapAccessDeserializer::new(map))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut values: A) -> Result<Stored, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut values: A) -> Result<Self::Value, A::Error> {
         let format = values.next_element()?.ok_or_else(|| A::Error::missing_field("format"))?;
         let left = if format == 1 { FIELDS_IN_FORMAT_1 } else { FIELDS.len() } - 1;
         Stored::deserialize(SeqAccessDeserializer::new(Unnamed { format: Some(format), left, values }))
