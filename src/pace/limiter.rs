@@ -46,6 +46,8 @@ pub(super) struct Limiter {
     /// The successes since the last 429, and how many there usually are. In fixed windows, that is the quota.
     streak: f64,
     usual_streak: f64,
+    /// Since when the rate has been far below that which was accepted.
+    dipped: Option<Instant>,
     /// When the last hold ended, and the successes until then.
     restarted: Option<(Instant, f64)>,
 }
@@ -83,16 +85,21 @@ impl Limiter {
         self.refused -= self.refused / RECENT;
     }
 
-    pub fn throttled(&mut self) {
+    /// The request that got the 429 had been `sent` then.
+    pub fn throttled(&mut self, sent: Instant, now: Instant) {
         // A short streak, as at the ragged edge of a window, says little against a long one.
         self.usual_streak = self.streak.max(self.usual_streak - self.streak);
         (self.streak, self.target) = (0.0, 0.0);
         self.rate = (self.rate - self.step()).max(LONGEST_GAP.as_secs_f64().recip());
         self.accepted -= self.accepted / MEMORY;
         self.refused += (1.0 - self.refused) / RECENT;
+        let (floor, dipped) = (self.accepted * NEEDLESS_DIP, self.dipped.take().unwrap_or(now));
         if self.refused > DENSE {
             self.accepted = self.accepted.min(self.rate);
-        } else if self.rate < self.accepted * NEEDLESS_DIP {
+        } else if self.rate < floor && sent < dipped {
+            // It left before the dip, so it cannot show whether slowing down helps.
+            (self.rate, self.dipped) = (floor, Some(dipped));
+        } else if self.rate < floor {
             // Slowing down did not help. Put up with more 429s, and take back what was given up.
             (self.gain, self.rate) = (HIGHEST_GAIN.min(2.0 * self.gain), self.accepted);
         }

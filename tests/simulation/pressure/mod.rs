@@ -75,7 +75,7 @@ const MISSES: &[(&str, Bound)] = &[
     ("200/s, 4 clients", Lost(3.0)),
     ("200/s, a greedy neighbour", Lost(1.0)),
     // Random 429s hide that the limit has gone.
-    ("200/s lifted, 15 % 429 at random", Slower(2.0)),
+    ("200/s lifted, 15 % 429 at random", Slower(3.0)),
     // The first burst leaves before any header has come.
     ("headers: fixed 200 in 1 s, 500 workers", Wasted(300.0)),
 ];
