@@ -155,9 +155,11 @@ impl<DB: Store> Transaction<'_, DB> {
     }
 
     pub async fn lock_entries(&mut self, ids: &[i64]) -> Result<Vec<Record>> {
+        // With `IN`, PostgreSQL would spare itself the sort by walking every entry in order.
         let sql = format!(
-            "SELECT {} FROM onceward_entries t WHERE id IN ({{ids}}) ORDER BY id {}",
+            "SELECT {} FROM onceward_entries t WHERE id {} ORDER BY id {}",
             record_columns(),
+            DB::one_of("{ids}"),
             DB::LOCK
         );
         records(&self.query_ids(&sql, ids, &[]).await?)
