@@ -66,6 +66,8 @@ pub enum Cause {
     Connect,
     /// The connection turned the request away unread, as an HTTP/2 server does before it closes one.
     NotSent,
+    /// The signer failed, or no OAuth token came, so nothing was sent.
+    Credential,
     /// No whole answer came in time.
     Timeout,
     /// The connection broke before the answer was whole.
@@ -207,6 +209,7 @@ impl Cause {
         match self {
             Self::Connect => ("connect", "could not connect"),
             Self::NotSent => ("not_sent", "the connection turned it away unread"),
+            Self::Credential => ("credential", "its credential was not ready"),
             Self::Timeout => ("timeout", "timed out"),
             Self::Dropped => ("dropped", "the connection broke"),
             Self::Throttled => ("throttled", "throttled"),

@@ -133,6 +133,7 @@ impl Word for LastResult {
         ("already_exists", Self::Verdict(Verdict::Done(Success::AlreadyExists))),
         ("connect", Self::Verdict(Verdict::Retry(Cause::Connect))),
         ("not_sent", Self::Verdict(Verdict::Retry(Cause::NotSent))),
+        ("credential", Self::Verdict(Verdict::Retry(Cause::Credential))),
         ("timeout", Self::Verdict(Verdict::Retry(Cause::Timeout))),
         ("dropped", Self::Verdict(Verdict::Retry(Cause::Dropped))),
         ("throttled", Self::Verdict(Verdict::Retry(Cause::Throttled))),

@@ -35,7 +35,7 @@ pub(crate) struct AttemptResult {
 impl AttemptResult {
     /// An attempt that got no whole answer, or was never made.
     pub fn unanswered(cause: Cause, source: Option<Source>) -> Self {
-        let unsent = matches!(cause, Cause::Connect | Cause::NotSent | Cause::Held);
+        let unsent = matches!(cause, Cause::Connect | Cause::NotSent | Cause::Credential | Cause::Held);
         let evidence = if unsent { Evidence::NotRun } else { Evidence::Unanswered };
         Self { verdict: Verdict::Retry(cause), evidence, answer: None, retry_after: None, source }
     }

@@ -10,8 +10,8 @@ use axum::{Router, routing};
 use futures_util::future::join_all;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{
-    Builder, Client, Credential, Dialect, Effect, Error, GuardedOutcome, IdempotencyKey, NextStep, OAuth,
-    Step,
+    Builder, Cause, Client, Credential, Dialect, Effect, Error, GuardedOutcome, IdempotencyKey, NextStep,
+    OAuth, Step,
 };
 use tokio::net::TcpListener;
 
@@ -223,6 +223,7 @@ async fn a_token_endpoint_that_is_down_is_tried_again() {
     let error = write(&rig.client()).await.unwrap_err();
     assert!(matches!((error.effect(), error.next_step()), (Effect::NotApplied, NextStep::RetryLater { .. })));
     assert!(error.to_string().contains("the token endpoint answered 500"), "{error}");
+    assert_eq!(error.problem().unwrap().cause(), Some(Cause::Credential));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use onceward::http::{HeaderMap, HeaderName, Request};
 use onceward::sandbox::{Fault, Provider, Sandbox};
-use onceward::{Bytes, Client, Credential, Dialect, Effect, Error, GuardedOutcome, Invalid};
+use onceward::{Bytes, Cause, Client, Credential, Dialect, Effect, Error, GuardedOutcome, Invalid};
 
 use crate::support::{brisk, write};
 
@@ -90,6 +90,7 @@ async fn a_signer_that_fails_or_would_move_the_write_sends_nothing() {
         let client = client(&sandbox, Credential::new("sk_1").sign_with(move |_| signed.clone())).unwrap();
         let error = write(&client).await.unwrap_err();
         assert!(error.effect() == Effect::NotApplied && error.to_string().contains(cause), "{error}");
+        assert_eq!(error.problem().unwrap().cause(), Some(Cause::Credential));
     }
     assert!(sandbox.requests().is_empty());
 }

@@ -38,7 +38,7 @@ impl Client {
 /// A refusal counts as the 401 that the write would get, which ends a call and makes an outbox wait.
 fn without_token(why: Source) -> Box<AttemptResult> {
     let is_refusal = why.downcast_ref::<NoToken>().is_some_and(|why| why.is_refusal);
-    let mut result = AttemptResult::unanswered(Cause::Connect, Some(why));
+    let mut result = AttemptResult::unanswered(Cause::Credential, Some(why));
     if is_refusal {
         result.verdict = Verdict::Stop(Failure::Rejected);
         result.answer = Some(Answer { status: StatusCode::UNAUTHORIZED, ..Answer::default() });

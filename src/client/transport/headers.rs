@@ -10,6 +10,7 @@ use crate::client::credential::Secret;
 use crate::client::trace;
 use crate::key::IdempotencyKey;
 use crate::operation::{JSON, Operation};
+use crate::problem::Cause;
 
 /// Lends a key's text to its header, which spares a copy.
 struct KeyText(IdempotencyKey);
@@ -86,8 +87,9 @@ impl Connection {
 
     /// The headers of a complete `request`, with those of the secret's signer.
     pub fn sign(&self, secret: &Secret, request: http::Request<Bytes>) -> Result<HeaderMap, TransportError> {
+        let unsigned = |why: String| TransportError { cause: Cause::Credential, source: why.into() };
         let signed = secret.signer.as_ref().map_or_else(|| Ok(HeaderMap::new()), |sign| sign(&request));
-        let signed = signed.map_err(|why| TransportError::not_sent(format!("the signer failed: {why}")))?;
+        let signed = signed.map_err(|why| unsigned(format!("the signer failed: {why}")))?;
         // Any of these would move the write among other keys.
         let named =
             self.key_header.iter().map(|(name, _)| name).chain(secret.header.iter().map(|(name, _)| name));
@@ -95,7 +97,7 @@ impl Connection {
             signed.contains_key(*name) && signed.get_all(*name) != request.headers().get_all(*name)
         };
         if let Some(name) = named.chain(&self.account_headers).find(changes) {
-            return Err(TransportError::not_sent(format!("the signer may not change the header {name}")));
+            return Err(unsigned(format!("the signer may not change the header {name}")));
         }
         let mut headers = request.into_parts().0.headers;
         headers.extend(signed);
