@@ -13,7 +13,7 @@ use super::gate::{Caller, Pass};
 use super::observe::Step;
 use crate::advice::Advice;
 use crate::dialect::endpoint::Endpoint;
-use crate::error::Error;
+use crate::error::{Error, Failure};
 use crate::invalid::BoxError;
 use crate::operation::Operation;
 use crate::operation::path::split_query;
@@ -158,6 +158,9 @@ impl Sending<'_> {
             }
             (Action::Fail(failure, advice), last) => {
                 let mut details = self.details(advice, last, attempts, started.elapsed());
+                if failure == Failure::WrongScope {
+                    details.source = client.blame_tokens(operation).or(details.source);
+                }
                 sender.amend(&mut details);
                 Err(failure.with(details))
             }

@@ -296,3 +296,25 @@ async fn an_outbox_fetches_tokens_and_keeps_a_write_in_doubt_from_the_next() {
     assert_eq!(deliver("third").await.state(), State::Done);
     assert_eq!((rig.tokens(), rig.sandbox.ledger().len()), (vec![2, 2, 2, 2, 3], 3));
 }
+
+#[tokio::test]
+async fn a_key_on_a_row_needs_keys_that_outlive_tokens_and_the_error_says_so() {
+    let rig = Rig::new(&[]).await;
+    let (text, since) = (rig.client().generate_key().to_string(), SystemTime::now());
+    let from_row = || IdempotencyKey::stored(&text, since).unwrap();
+    let error = write(&rig.client()).key(from_row()).await.unwrap_err();
+    assert!(error.to_string().contains("add `keys_outlive_secrets` to the dialect"), "{error}");
+    assert!(rig.tokens().is_empty());
+
+    // Each client stands for a process, with a token of its own.
+    let lasting = || rig.builder(Dialect::generic("parcels").keys_outlive_secrets()).build().unwrap();
+    rig.sandbox.script([Fault::lose_request()]);
+    let error = write(&lasting()).key(from_row()).retry(brisk().attempts(1)).await.unwrap_err();
+    assert!(matches!(error.next_step(), NextStep::RetryLater { .. }), "{error}");
+    write(&lasting()).key(from_row()).await.unwrap();
+    assert_eq!((rig.tokens(), rig.sandbox.ledger().len()), (vec![2, 3], 1));
+
+    let stranger = rig.client().for_account("other", rig.oauth.clone().param("audience", "other")).unwrap();
+    let error = stranger.resume(error.operation().unwrap()).await.unwrap_err();
+    assert!(error.name() == "wrong_scope" && !error.to_string().contains("OAuth"), "{error}");
+}

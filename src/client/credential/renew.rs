@@ -9,6 +9,7 @@ use crate::answer::Answer;
 use crate::client::Client;
 use crate::error::Failure;
 use crate::invalid::BoxError;
+use crate::operation::Operation;
 use crate::problem::{Cause, Source};
 use crate::retry::classify::{AttemptResult, Verdict};
 
@@ -32,6 +33,15 @@ impl Client {
             tokio::spawn(renewal.with_current_subscriber());
         }
         Ok(())
+    }
+
+    /// Says what to do about an operation that is in the wrong scope only because tokens are taken to be scopes.
+    pub(crate) fn blame_tokens(&self, operation: &Operation) -> Option<Source> {
+        let why = "each OAuth token is taken to have keys of its own; if they belong to the account, \
+                   add `keys_outlive_secrets` to the dialect";
+        let token = self.keyring().current();
+        (token.scope_is_a_token() && operation.request().account.admits(&token.account))
+            .then(|| BoxError::from(why).into())
     }
 }
 
