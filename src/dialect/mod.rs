@@ -52,6 +52,8 @@ pub struct Dialect {
     pub(crate) keys_per_endpoint: bool,
     pub(crate) refusals_free_keys: bool,
     pub(crate) looks_up_keys_first: bool,
+    /// The codes of refusals that the API always keeps under the key, even when it first gives them.
+    pub(crate) stored_refusals: &'static [&'static str],
     stores_or_rolls_back_errors: bool,
 
     pub(crate) code_at: String,
@@ -115,6 +117,7 @@ impl Dialect {
             keys_per_endpoint: false,
             refusals_free_keys: false,
             looks_up_keys_first: false,
+            stored_refusals: &[],
             stores_or_rolls_back_errors: false,
             code_at: "/code".into(),
             message_at: None,

@@ -102,9 +102,11 @@ fn evidence(rules: &Rules<'_>, meaning: Meaning, error: &Answer) -> Evidence {
     match meaning {
         Meaning::Refused | Meaning::NeedsConfirmation => {
             let replayed = dialect.replay_header.as_ref().and_then(|name| header(&error.headers, name));
+            let is_stored = replayed.is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
+                || error.code().is_some_and(|code| dialect.stored_refusals.contains(&code));
             if !endpoint.takes_key() || error.denies_access() || status == 429 {
                 Evidence::NotRun
-            } else if replayed.is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
+            } else if is_stored {
                 Evidence::KeyHoldsRefusal
             } else if dialect.looks_up_keys_first && error.code().is_some() {
                 Evidence::KeyIsFree

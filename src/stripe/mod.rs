@@ -45,7 +45,7 @@ impl Dialect {
     /// ```
     pub fn stripe() -> Self {
         // Keys are left to belong to the secret, as Stripe's own pages do not confirm that they are the account's.
-        let dialect = Self::new("stripe")
+        let mut dialect = Self::new("stripe")
             .base_url("https://api.stripe.com/v1")
             .env_vars("STRIPE_API_KEY", "STRIPE_API")
             .account_header("stripe-account")
@@ -69,6 +69,8 @@ impl Dialect {
             // First, since this error may have the same type as the next.
             .in_progress(When::status(409).and_has_field("/error"))
             .key_reused(When::class(4).and_field("/error/type", "idempotency_error"));
+        // Stripe keeps every error once the endpoint has started, and only then can a card be declined.
+        dialect.stored_refusals = &["card_declined"];
         RESOURCES.iter().fold(dialect, |dialect, kind| dialect.resource(format!("/{kind}/{{id}}")))
     }
 }

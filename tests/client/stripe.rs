@@ -9,7 +9,7 @@ use onceward::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Rig, brisk, key};
+use crate::support::{Rig, brisk, key, key_aged};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -137,6 +137,46 @@ async fn a_declined_card_needs_a_new_key() {
         ],
         ["card_declined", "No.", "req_1", "source"].map(Some)
     );
+}
+
+#[tokio::test]
+async fn a_declined_card_settles_a_key_of_your_own_but_an_invalid_request_does_not() {
+    let declined = || error(402, json!({ "type": "card_error", "code": "card_declined" }));
+    let invalid = || error(400, json!({ "type": "invalid_request_error", "code": "parameter_missing" }));
+    let cases = [
+        (key_aged(1.0), declined(), Effect::NotApplied, true),
+        // Stripe may have forgotten a write under it.
+        (key("derived"), declined(), Effect::Unknown, true),
+        (key_aged(1.0), invalid(), Effect::Unknown, false),
+        (key_aged(1.0), invalid().header("idempotent-replayed", "true"), Effect::NotApplied, true),
+    ];
+    for (key, answer, effect, needs_new_key) in cases {
+        let rig = Rig::new([answer]);
+        let stripe = rig.sandbox.client(builder(), Provider::Generic);
+        let error = stripe.post("/charges", &json!({ "amount": 5 })).key(key).await.unwrap_err();
+        assert_eq!(
+            (error.effect(), error.next_step(), error.needs_new_key()),
+            (effect, NextStep::FixRequest, needs_new_key)
+        );
+    }
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn an_outbox_rejects_a_declined_card_and_does_not_wait_for_funds() {
+    use onceward::outbox::{SqliteOutbox, State};
+
+    let rig = Rig::new([error(402, json!({ "type": "card_error", "code": "card_declined" }))]);
+    let (stripe, folder) = (rig.sandbox.client(builder(), Provider::Generic), tempfile::tempdir().unwrap());
+    let outbox =
+        SqliteOutbox::connect(&format!("sqlite://{}/shop.db", folder.path().display())).await.unwrap();
+    let queue = outbox.queue("shop", &stripe).unwrap();
+    let mut transaction = outbox.begin().await.unwrap();
+    let ticket =
+        queue.enqueue(&mut transaction, stripe.post("/charges", &json!({ "amount": 5 }))).await.unwrap();
+    transaction.commit().await.unwrap();
+    queue.worker().drain().await.unwrap();
+    assert_eq!((queue.entry(ticket.id()).await.unwrap().state(), rig.counts()), (State::Rejected, (1, 0)));
 }
 
 #[tokio::test]
