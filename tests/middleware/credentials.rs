@@ -6,7 +6,7 @@ use onceward::http::{HeaderMap, HeaderName, HeaderValue};
 use onceward::sandbox::{Fault, Provider};
 use onceward::{Client, Credential, Dialect, OAuth};
 
-use crate::support::{BODY, Kind, Rig, SECRET, brisk, for_both, generic, serve, stream};
+use crate::support::{BODY, Http, Kind, Rig, SECRET, brisk, for_both, generic, serve, stream};
 
 for_both! {
     async fn the_layers_secret_goes_to_requests_that_have_none(kind: Kind) {
@@ -51,6 +51,25 @@ for_both! {
         rig.send(rig.bare("POST", "/shipments?a=1")).await;
         rig.http.send(rig.bare("POST", "/shipments"), stream()).await.assert_invalid("to be signed");
         assert_eq!(rig.sent("signature"), vec![format!("POST {}/shipments?a=1 {}", rig.url, BODY.len()); 2]);
+    }
+
+    async fn names_keep_accounts_apart_where_the_layer_sees_no_credential(kind: Kind) {
+        let rig = Rig::with(kind, generic().account("shop-a"), Provider::Generic, [Fault::lose_request()]);
+        let lost = rig.send(rig.bare("POST", "/shipments").extension(brisk().attempts(1))).await;
+        for (name, attempts) in [("shop-b", 0), ("shop-a", 1)] {
+            let layer = generic().account(name).base_url(&rig.url).build_layer().unwrap();
+            let request = rig.bare("POST", "/shipments").extension(lost.error().operation().unwrap().clone());
+            let ending = Http { kind, layer, follows_redirects: false }.send(request, BODY).await;
+            assert_eq!(ending.report().attempts(), attempts, "{ending:?}");
+        }
+    }
+
+    async fn a_callers_token_is_starred_out_of_errors_whatever_its_scheme(kind: Kind) {
+        for scheme in ["Bearer", "bearer", "Token"] {
+            let rig = Rig::new(kind, [Fault::raw(400, format!("no such token: {SECRET}"))]);
+            let ending = rig.send(rig.bare("POST", "/shipments").header("authorization", format!("{scheme} {SECRET}"))).await;
+            assert!(ending.error().to_string().contains("no such token: ***"), "{}", ending.error());
+        }
     }
 
     async fn a_write_is_resumed_under_a_new_token_only_in_a_named_account_that_keeps_its_keys(kind: Kind) {

@@ -14,7 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::oauth::{Life, OAuth};
 use crate::account::Account;
 use crate::dialect::Dialect;
-use crate::fingerprint::Scope;
+use crate::fingerprint::{Scope, fingerprint};
 use crate::history::History;
 use crate::invalid::{BoxError, Invalid};
 use crate::text::fault_in_name;
@@ -94,6 +94,8 @@ impl Secret {
         let hidden = match scheme {
             Scheme::Signature => vec![],
             Scheme::Basic { .. } => vec![&*text, given],
+            // Whatever its scheme is called, a server may echo the token alone.
+            Scheme::Callers if let Some((_, token)) = text.rsplit_once(' ') => vec![&*text, token],
             _ => vec![&*text],
         };
         let own = Scope::of_secret(&text);
@@ -101,6 +103,11 @@ impl Secret {
             (Some(member), _) => (Scope::of_member(member), account),
             // Tokens come and go, and every process has its own.
             (None, Scheme::OAuth(oauth)) => (own, account.with_secret(oauth.identity())),
+            // No secret can be seen, so nothing shows that two names are one account.
+            (None, Scheme::Callers) if let ("", Some(name)) = (given, &account.name) => {
+                let name = Scope(fingerprint(&["account", name]));
+                (own, account.with_secret(name))
+            }
             (None, _) => (own, account.with_secret(own)),
         };
         let secret = Self {
