@@ -141,6 +141,8 @@ impl<W: Wrapped> Sender for &mut Attempts<'_, W> {
             // The refusal, or the failure to connect, may be that of a request that followed one that ran.
             Evidence::NotRun | Evidence::KeyIsFree if !self.sends_once && self.is_write() => {
                 result.evidence = Evidence::MayHaveRun;
+                let why = "the wrapped client may have sent it before, unless you state `client_sends_once`";
+                result.source.get_or_insert_with(|| BoxError::from(why).into());
             }
             _ => {}
         }

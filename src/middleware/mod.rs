@@ -42,6 +42,8 @@ impl<C> Builder<C> {
     /// Makes a layer for a client that you already have, in place of a client.
     ///
     /// It needs no secret if your requests carry their own. If it has one, it adds it to those that do not.
+    /// State [`client_sends_once`](IdempotencyLayer::client_sends_once) if you can, or no refusal will show that a
+    /// write did not run.
     ///
     /// ```
     /// # #[cfg(feature = "reqwest-middleware")] {

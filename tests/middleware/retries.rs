@@ -61,6 +61,7 @@ for_both! {
         assert_eq!(Rig::new(kind, [Fault::status(400)]).write().await.summary(), (Some(400), NotApplied, "fix"));
         let unpromised = Rig::unpromised(kind, [Fault::status(400)]).write().await;
         assert_eq!(unpromised.summary(), (Some(400), Unknown, "reconcile"));
+        assert!(unpromised.error().to_string().contains("client_sends_once"), "{}", unpromised.error());
 
         // Bound, so that nothing else takes the port, but not listening.
         let socket = TcpSocket::new_v4().unwrap();
