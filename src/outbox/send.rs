@@ -134,7 +134,8 @@ impl<DB: Store> Queue<DB> {
         let mut wait = found.record.due_at.map_or(0, |at| at - now);
 
         if found.record.ending.is_none() && found.record.due_at.is_some_and(|at| at <= now) {
-            let (mut queue, may_go) = self.pace(&mut transaction).await?;
+            let (mut queue, may_go) = self.pace(&mut transaction, found.record.attempts == 0).await?;
+            queue.hooked = queue.hooked.max(self.outbox.tables.own_hook(self.id));
             wait = if queue.needs_a_person() { i64::MAX } else { queue.next_at() - now };
             if may_go {
                 let turn = transaction.turns(&[&found.record]).await?.remove(&id).unwrap_or(Turn::First);
@@ -147,9 +148,9 @@ impl<DB: Store> Queue<DB> {
                 (found.record, wait) = (change.saved(), 0);
                 transaction.save(&[change]).await?;
                 if let Some(claim) = claim {
-                    let (renewed, is_watched) =
-                        (lease.renew(&mut transaction, Some(0)).await?, queue.is_restricted());
-                    if is_watched {
+                    let renewed = lease.renew(&mut transaction, Some(0)).await?;
+                    let is_watched = queue.is_restricted() || !queue.flow.breaker.traffic.has_succeeded();
+                    if queue.is_restricted() {
                         queue.claimed(1, now);
                         queue.plan(false, now);
                         transaction.save_queues(&[&queue]).await?;
@@ -166,7 +167,11 @@ impl<DB: Store> Queue<DB> {
 
     /// The queue, and whether it lets one entry go. It is locked only if it limits that, so that healthy sends do not
     /// wait for each other.
-    async fn pace(&self, transaction: &mut Transaction<'_, DB>) -> Result<(Schedule, bool), sqlx::Error> {
+    async fn pace(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        is_untried: bool,
+    ) -> Result<(Schedule, bool), sqlx::Error> {
         let Some(queue) = transaction.queues(Some(&[self.id])).await?.pop() else {
             let hooked = transaction.hooked_in(&[self.id]).await?[&self.id];
             return Ok((
@@ -178,7 +183,13 @@ impl<DB: Store> Queue<DB> {
             return Ok((queue, true));
         }
         let locked = transaction.try_lock_queues(&[self.id]).await?.pop();
-        Ok(locked.map_or((queue, false), |queue| (queue.clone(), queue.allowance(transaction.now) > 0)))
+        let (is_locked, mut queue) = (locked.is_some(), locked.unwrap_or(queue));
+        if is_untried {
+            // The pause may be the work of a few bad entries.
+            queue.flow.breaker.hasten();
+        }
+        let may_go = is_locked && queue.allowance(transaction.now) > 0;
+        Ok((queue, may_go))
     }
 
     /// Saves an attempt's result, and ends its lease.

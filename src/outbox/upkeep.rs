@@ -1,10 +1,12 @@
 //! Changes that fall due without an attempt: ended leases, expiry, and writes that were enqueued again.
 
-use super::record::Record;
+use super::record::{Hooked, Record};
 use super::store::Transaction;
 use super::store::driver::Store;
 use super::store::entries::Change;
-use super::transition::{Event, transition};
+use super::store::search::Found;
+use super::time::Millis;
+use super::transition::{Event, Repeat, transition};
 
 /// The most entries of each kind that one transaction attends to.
 const PAGE: usize = 1000;
@@ -56,10 +58,7 @@ impl<DB: Store> Transaction<'_, DB> {
         let mut changes = Vec::new();
         for entry in repeated {
             let (notes, hooked) = (&repeats[&entry.id], hooked[&entry.queue]);
-            let hear = |entry| {
-                notes.iter().fold(entry, |entry, note| transition(entry, Event::Repeated(note), hooked, now))
-            };
-            let change = Change::new(entry, hear);
+            let change = Change::new(entry, |entry| hear(entry, notes, hooked, now));
             if let Some(body) =
                 notes.iter().find_map(|note| note.body.as_deref()).filter(|_| change.restores_body())
             {
@@ -71,4 +70,20 @@ impl<DB: Store> Transaction<'_, DB> {
         all.extend(changes.iter().map(Change::saved));
         Ok(all)
     }
+
+    /// Shows entries as they will stand once they have heard of their repeats, and saves nothing.
+    pub(super) async fn foresee_repeats(&mut self, found: &mut [Found]) -> Result<()> {
+        let repeated =
+            found.iter_mut().filter(|found| found.write.is_repeated && found.record.worker.is_none());
+        for Found { record, .. } in repeated {
+            let hooked = self.hooked(std::slice::from_ref(record)).await?[&record.queue];
+            let notes = self.read_repeats(&[record.id.0]).await?.remove(&record.id).unwrap_or_default();
+            *record = hear(std::mem::take(record), &notes, hooked, self.now);
+        }
+        Ok(())
+    }
+}
+
+fn hear(entry: Record, notes: &[Repeat], hooked: Hooked, now: Millis) -> Record {
+    notes.iter().fold(entry, |entry, note| transition(entry, Event::Repeated(note), hooked, now))
 }

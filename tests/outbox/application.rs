@@ -1,14 +1,19 @@
 //! References, tags, hooks, waiting and the durable send.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use onceward::outbox::{Error, NewEntry, Search, State};
+use onceward::outbox::{Error, NewEntry, Options, Outbox, Search, State};
 use onceward::sandbox::Fault;
 use onceward::unplug::{NewOrder, OrderOutcome};
 use onceward::{IdempotencyKey, Method};
 
-use crate::support::{MS, Rig, TestStore, doubt_then_wait, drained, grouped, refusal, until, write};
+use crate::support::{
+    MS, Rig, TestStore, doubt_then_wait, drained, grouped, refusal, until, until_summary, while_working,
+    write,
+};
 
 pub async fn an_entry_is_found_by_its_reference_tags_and_key<DB: TestStore>() {
     let rig = Rig::<DB>::new([]).await;
@@ -134,4 +139,59 @@ pub async fn a_durable_send_obeys_a_pause<DB: TestStore>() {
         (history[0].detail.as_deref(), &*history[1].name, rig.counts()),
         (Some("an incident"), "resumed", (1, 1))
     );
+}
+
+pub async fn a_shared_workers_hook_runs_for_every_end<DB: TestStore>() {
+    let rig = Rig::<DB>::new([refusal()]).await;
+    let queue = rig.queue(&rig.omni);
+    queue.worker().on_done(|_, _| Box::pin(async { Ok(()) })).drain().await.unwrap();
+    let (client, ran) = (rig.omni.clone(), Arc::new(AtomicU64::new(0)));
+    let (ticket, count) = (rig.enqueue(&queue, write(&rig.omni, "k")).await, ran.clone());
+    let worker = rig.outbox.worker(async move |_| Ok(Some(client.into())));
+    worker
+        .on_end(async move |_, _| {
+            count.fetch_add(1, SeqCst);
+            Ok(())
+        })
+        .drain()
+        .await
+        .unwrap();
+    assert_eq!((queue.entry(ticket.id()).await.unwrap().state(), ran.load(SeqCst)), (State::Rejected, 1));
+}
+
+pub async fn a_send_right_after_spawning_a_hooked_worker_gets_its_hook<DB: TestStore>() {
+    let (rig, ran) = (Rig::<DB>::new([]).await, Arc::new(AtomicU64::new(0)));
+    for n in 0..10 {
+        let (queue, count) = (rig.outbox.queue(&format!("t{n}"), &rig.omni).unwrap(), ran.clone());
+        let worker = queue.worker().on_end(async move |_, _| {
+            count.fetch_add(1, SeqCst);
+            Ok(())
+        });
+        while_working(worker, async {
+            queue.send(write(&rig.omni, &format!("k{n}"))).await.unwrap();
+            until_summary(&queue, |summary| summary.done == 1).await;
+        })
+        .await;
+    }
+    assert_eq!(ran.load(SeqCst), 10);
+}
+
+pub async fn one_bad_entry_does_not_hold_up_a_durable_send<DB: TestStore>() {
+    let (rig, ahead) = (Rig::<DB>::new([]).await, Arc::new(AtomicU64::new(0)));
+    rig.fail_bad_writes(Fault::status(502));
+    let clock = ahead.clone();
+    let options = Options::new().clock(move || SystemTime::now() + Duration::from_secs(clock.load(SeqCst)));
+    let queue =
+        Outbox::<DB>::connect_with(&rig.url, &options).await.unwrap().queue("main", &rig.omni).unwrap();
+    rig.enqueue(&queue, write(&rig.omni, "bad")).await;
+    queue.worker().run_until(until_summary(&queue, |summary| summary.paused.is_some())).await.unwrap();
+    ahead.store(600, SeqCst);
+    let before = rig.counts().0;
+    while_working(queue.worker(), async {
+        until(async || rig.counts().0 > before).await;
+        tokio::time::sleep(300 * MS).await;
+        let sent = queue.send_within(write(&rig.omni, "good"), Duration::from_secs(20)).await;
+        assert!(!matches!(sent, Err(Error::Pending(_))), "{sent:?}");
+    })
+    .await;
 }

@@ -208,3 +208,22 @@ pub async fn why_no_connection_was_made_is_stored<DB: TestStore>() {
         "only the outbox may send it"
     );
 }
+
+pub async fn slow_hooks_do_not_hold_up_a_quick_one<DB: TestStore>() {
+    let (rig, slow) = (Rig::<DB>::new([]).await, Arc::new(AtomicUsize::new(0)));
+    let (queue, count) = (rig.fill(&rig.omni, 40).await, slow.clone());
+    let worker = queue.worker().on_end(async move |_, entry| {
+        if entry.key().unwrap().as_str() != "good" {
+            count.fetch_add(1, SeqCst);
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    });
+    let worker = tokio::spawn(worker.run());
+    until(async || slow.load(SeqCst) > 0).await;
+    let ticket = rig.enqueue(&queue, write(&rig.omni, "good")).await;
+    let before = slow.load(SeqCst);
+    queue.settled(ticket.id()).await.unwrap();
+    worker.abort();
+    assert!(slow.load(SeqCst) - before < 30, "it waited for all the slow ones");
+}

@@ -59,7 +59,10 @@ suite! {
         an_entry_keeps_its_own_headers_and_its_answers
         a_durable_send_needs_no_worker_and_is_safe_to_run_again_for_good
         a_worker_finishes_a_durable_send_that_failed_for_long_or_was_cut_off
-        a_durable_send_obeys_a_pause;
+        a_durable_send_obeys_a_pause
+        a_shared_workers_hook_runs_for_every_end
+        a_send_right_after_spawning_a_hooked_worker_gets_its_hook
+        one_bad_entry_does_not_hold_up_a_durable_send;
     concurrency:
         racing_workers_that_crash_lose_repeat_and_reorder_nothing;
     crashes:
@@ -94,7 +97,8 @@ suite! {
         a_hook_that_always_fails_backs_off
         a_worker_without_the_hook_leaves_the_end_to_one_that_has_it
         claims_are_bounded_in_bytes
-        why_no_connection_was_made_is_stored;
+        why_no_connection_was_made_is_stored
+        slow_hooks_do_not_hold_up_a_quick_one;
     operating:
         a_failing_hook_holds_back_only_its_entry_and_sends_nothing_again
         reviews_are_resolved_by_hand_or_by_a_check
@@ -111,25 +115,32 @@ suite! {
         a_patch_that_is_retried_is_not_overtaken
         a_group_waits_for_a_review_but_not_for_a_rejection
         a_caller_can_name_a_group_or_none_and_queues_share_none
-        an_urgent_entry_passes_a_backlog;
+        an_urgent_entry_passes_a_backlog
+        two_transactions_that_each_end_two_of_a_group_wake_the_rest;
     repeating:
         running_a_job_again_sends_what_was_refused_where_refusals_free_keys
         writes_that_await_confirmation_are_in_one_list
         the_rejected_items_of_an_old_batch_are_sent
-        a_body_that_may_have_run_is_kept_when_it_is_corrected;
+        a_body_that_may_have_run_is_kept_when_it_is_corrected
+        what_an_operator_ended_is_not_revived
+        a_repeat_shows_at_once_even_inside_a_transaction
+        a_queue_whose_entries_were_all_forgotten_keeps_no_worker_busy;
     schema:
         workers_that_start_together_migrate_once
         our_pool_is_durable_and_the_users_is_left_as_it_was
         format_1_opens_whole
         a_key_binds_and_comes_back_from_a_row_with_its_age
         format_1_entries_that_were_with_a_worker_keep_their_guards
-        a_later_format_that_only_adds_can_be_used;
+        a_later_format_that_only_adds_can_be_used
+        a_migrated_queue_with_nothing_pending_can_requeue;
     secrets:
         a_revoked_secret_pauses_delivery_until_it_is_replaced
         a_secret_that_can_refresh_does_not_pause
         a_403_on_everything_pauses_but_on_one_write_rejects_it
         a_write_in_doubt_under_an_old_unplug_secret_goes_to_review
-        no_row_holds_the_secret;
+        no_row_holds_the_secret
+        a_403_on_writes_that_come_one_at_a_time_pauses_too
+        one_403_does_not_pause_a_queue_of_healthy_sends;
     stopping:
         a_stop_during_a_slow_transaction_starts_no_more_attempts
         a_stop_late_in_an_outage_still_waits_a_lease_to_store_results;

@@ -1,7 +1,9 @@
 //! Writes to one resource, or in one group, run in order.
 
+use std::time::{Duration, SystemTime};
+
 use futures_util::future::try_join_all;
-use onceward::outbox::{Filter, NewEntry, Resolution, Search, State};
+use onceward::outbox::{Action, Filter, NewEntry, Resolution, Search, State};
 use onceward::sandbox::Fault;
 use onceward::{IdempotencyKey, Method};
 use rand::rngs::SmallRng;
@@ -89,4 +91,22 @@ pub async fn an_urgent_entry_passes_a_backlog<DB: TestStore>() {
     rig.enqueue(&queue, NewEntry::new(write(&rig.omni, "code")).urgent()).await;
     queue.worker().concurrency(1).drain().await.unwrap();
     assert_eq!((&*rig.ran()[0], rig.counts()), ("code", (301, 301)));
+}
+
+pub async fn two_transactions_that_each_end_two_of_a_group_wake_the_rest<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let (queue, tomorrow) = (rig.queue(&rig.omni), SystemTime::now() + Duration::from_hours(24));
+    for group in (0..20).map(|n| format!("g{n}")) {
+        let entry = |key: &str| grouped(&rig.omni, &group, &format!("{group}-{key}"));
+        let mut ids = Vec::new();
+        for key in ["a", "b", "c"] {
+            ids.push(rig.enqueue(&queue, entry(key).not_before(tomorrow)).await.id());
+        }
+        ids.push(rig.enqueue_all(&queue, [entry("d").not_before(tomorrow), entry("e")]).await[0].id());
+        let four = queue.list(Search::new().ids(ids), None, 9).await.unwrap();
+        let cancel = |two| rig.outbox.apply(two, &Action::Cancel, None);
+        tokio::try_join!(cancel(&four[..2]), cancel(&four[2..])).unwrap();
+    }
+    queue.worker().drain().await.unwrap();
+    assert_eq!(rig.ran().len(), 20);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onceward::fomopay::NewPayment;
 use onceward::omnimessage::{Batch, Message};
-use onceward::outbox::{Filter, State};
+use onceward::outbox::{Filter, Resolution, State};
 use onceward::sandbox::Fault;
 use onceward::{IdempotencyKey, Outcome};
 
@@ -28,8 +28,8 @@ pub async fn running_a_job_again_sends_what_was_refused_where_refusals_free_keys
     for (client, count) in [(&*rig.fomopay, 4), (&*rig.unplug, 3)] {
         rig.fill(client, count).await.worker().drain().await.unwrap();
     }
-    // What was cancelled stays so, and unPLUG would only repeat its refusal.
-    assert_eq!((queue.summary().await.unwrap().done, rig.counts()), (3, (9, 3)));
+    // What was dismissed or cancelled stays so, and unPLUG would only repeat its refusal.
+    assert_eq!((queue.summary().await.unwrap().done, rig.counts()), (2, (8, 2)));
     assert!(rig.sandbox.ledger().iter().all(|write| write.json()["amount"] == "1"));
 }
 
@@ -74,4 +74,37 @@ pub async fn a_body_that_may_have_run_is_kept_when_it_is_corrected<DB: TestStore
         history.iter().find_map(|event| event.earlier_body.as_deref()),
         Some(entry.operation().body())
     );
+}
+
+pub async fn what_an_operator_ended_is_not_revived<DB: TestStore>() {
+    let rig = Rig::<DB>::new([refusal(), Fault::status(302)]).await;
+    let queue = rig.queue(&rig.fomopay);
+    let dismissed = rig.deliver(&rig.fomopay, write(&rig.fomopay, "dismissed")).await;
+    queue.dismiss_flag(dismissed.id()).await.unwrap();
+    let doubted = rig.deliver(&rig.fomopay, write(&rig.fomopay, "resolved")).await;
+    queue.resolve(&doubted, Resolution::Reject).await.unwrap();
+    rig.enqueue_all(&queue, ["dismissed", "resolved"].map(|key| write(&rig.fomopay, key))).await;
+    queue.worker().drain().await.unwrap();
+    assert_eq!(rig.ran(), [""; 0]);
+}
+
+pub async fn a_repeat_shows_at_once_even_inside_a_transaction<DB: TestStore>() {
+    let rig = Rig::<DB>::new([refusal()]).await;
+    let queue = rig.fill(&rig.fomopay, 1).await;
+    queue.worker().drain().await.unwrap();
+    rig.fill(&rig.fomopay, 1).await;
+    let transaction = rig.outbox.begin().await.unwrap();
+    assert_eq!(queue.find(write(&rig.fomopay, "0")).await.unwrap().unwrap().state(), State::Pending);
+    queue.summary().await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.outbox.pending_queues().await.unwrap(), [queue.name().clone()]);
+}
+
+pub async fn a_queue_whose_entries_were_all_forgotten_keeps_no_worker_busy<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    let queue = rig.fill(&rig.omni, 1).await;
+    queue.cancel(1.into()).await.unwrap();
+    queue.dismiss_flag(1.into()).await.unwrap();
+    assert_eq!(queue.forget(Duration::ZERO).await.unwrap(), 1);
+    queue.worker().drain().await.unwrap();
 }

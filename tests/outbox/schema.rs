@@ -131,3 +131,19 @@ pub async fn a_later_format_that_only_adds_can_be_used<DB: TestStore>() {
     queue.send(write(&rig.unplug, "k")).await.unwrap();
     assert_eq!(rig.counts(), (1, 1));
 }
+
+pub async fn a_migrated_queue_with_nothing_pending_can_requeue<DB: TestStore>() {
+    let ((url, _database), sandbox) = (DB::fresh().await, Sandbox::start().unwrap());
+    let mut old = DB::small_pool(&url).await.acquire().await.unwrap();
+    DB::sql(&mut old, DB::FORMAT_1).await.unwrap();
+    DB::sql(
+        &mut old,
+        "DELETE FROM onceward_deliveries WHERE id > 4; DELETE FROM onceward_requests WHERE id > 4",
+    )
+    .await
+    .unwrap();
+    let queue = Outbox::<DB>::connect(&url).await.unwrap().queue("main", &sandbox.unplug()).unwrap();
+    queue.requeue(2.into()).await.unwrap();
+    queue.worker().drain().await.unwrap();
+    assert_eq!(sandbox.requests().len(), 1);
+}

@@ -91,3 +91,26 @@ pub async fn no_row_holds_the_secret<DB: TestStore>() {
     let answer = String::from_utf8_lossy(entry.last_answer().unwrap().1);
     assert!(stored.contains("bad key") && !(stored + &answer).contains(Sandbox::SECRET));
 }
+
+pub async fn a_403_on_writes_that_come_one_at_a_time_pauses_too<DB: TestStore>() {
+    for (fault, rejected) in [(Fault::status(403), 1), (Fault::raw(403, "<p>Forbidden</p>"), 0)] {
+        let rig = Rig::<DB>::new([]).await;
+        let queue = rig.queue(&rig.omni);
+        queue.send(write(&rig.omni, "good")).await.unwrap();
+        rig.fail_bad_writes(fault);
+        for number in 0..6 {
+            queue.send_within(write(&rig.omni, &format!("bad-{number}")), 300 * MS).await.unwrap_err();
+        }
+        let summary = queue.summary().await.unwrap();
+        assert!(summary.rejected <= rejected && summary.paused.is_some(), "{summary:?}");
+    }
+}
+
+pub async fn one_403_does_not_pause_a_queue_of_healthy_sends<DB: TestStore>() {
+    let rig = Rig::<DB>::new([]).await;
+    rig.fail_bad_writes(Fault::status(403));
+    let queue = rig.queue(&rig.omni);
+    queue.send(write(&rig.omni, "first")).await.unwrap();
+    assert!(matches!(queue.send(write(&rig.omni, "bad")).await, Err(Error::Rejected(_))));
+    queue.send(write(&rig.omni, "next")).await.unwrap();
+}

@@ -83,9 +83,9 @@ impl Story {
             let worker = &mut workers[*[0, 0, 0, 1, 1, 1, 1, 2].choose(&mut self.dice).unwrap()];
             match self.dice.random_range(0..100) {
                 0..12 => self.enqueue().await,
-                12..40 => drop(worker.commit().await.unwrap()),
-                40..70 => drop(self.send(worker).await),
-                70..76 => drop(worker.run_hooks().await),
+                12..40 => _ = worker.commit().await.unwrap(),
+                40..70 => _ = self.send(worker).await,
+                70..76 => _ = worker.run_hooks().await,
                 76..78 => *worker = self.worker(),
                 78..90 => {
                     let seconds = [1, 1, 1, 1, 3, 3, 3, 10, 10, 40, 200, 25 * 3600].choose(&mut self.dice);
@@ -181,18 +181,18 @@ impl Story {
             _ if entry.state() == State::Review && self.dice.random_bool(0.6) => {
                 review(&self.outbox, &self.sandbox, entry).await
             }
-            0 if entry.awaits_hook().is_none() => drop(apply(Action::Cancel).await),
+            0 if entry.awaits_hook().is_none() => _ = apply(Action::Cancel).await,
             1 | 2 if apply(Action::Requeue).await && entry.state() != State::Pending => {
                 self.excused.extend((entry.state() == State::Rejected).then_some(number));
                 let now = self.now();
                 self.windows.get_mut(&number).unwrap().1.take_if(|end| *end <= now);
             }
             3 if apply(Action::Reschedule { not_before: window.0, expires_at: window.1 }).await => {
-                drop(self.windows.insert(number, window))
+                _ = self.windows.insert(number, window)
             }
             4 => self.outbox.pause(name, None).await.unwrap(),
             5 | 6 => self.outbox.resume(name, None).await.unwrap(),
-            7 => drop(self.outbox.prune(Search::new(), Duration::ZERO).await.unwrap()),
+            7 => _ = self.outbox.prune(Search::new(), Duration::ZERO).await.unwrap(),
             8 | 9 if has_key(PROVIDERS[provider], number) => {
                 let (again, mut transaction) = (
                     numbered(&self.clients[provider], PROVIDERS[provider], number, group),

@@ -81,6 +81,7 @@ async fn compare_in<DB: outbox::Store>(trials: [(&Database, Shape); 2]) -> Resul
     for round in 0..ROUNDS {
         for ((database, shape), rates) in trials.iter().zip(&mut rates) {
             rates.push(drain::<DB>(database, *shape, round).await?);
+            eprintln!("{rates:.0?}");
         }
     }
     Ok(rates.map(|rates| median(&rates)))

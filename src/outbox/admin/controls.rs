@@ -9,6 +9,7 @@ use crate::outbox::record::Hooked;
 use crate::outbox::schedule::{QueueName, Schedule};
 use crate::outbox::store::driver::{Purpose, Store};
 use crate::outbox::time::Millis;
+use crate::sync::lock;
 use crate::text::excerpt;
 
 impl<DB: Store> Outbox<DB> {
@@ -70,7 +71,8 @@ impl<DB: Store> Outbox<DB> {
     /// States which ends need a hook in one queue, or with `None`, in all.
     ///
     /// A worker that has a hook states that by itself when it starts. Call this to state it before any has, or with
-    /// [`Hooked::Never`] once you have removed your hook for good.
+    /// [`Hooked::Never`] once you have removed your hook for good. A [worker for all queues](Self::worker) states its
+    /// hook for all, so give `Never` to any queue that another worker serves without one.
     ///
     /// # Errors
     ///
@@ -80,9 +82,12 @@ impl<DB: Store> Outbox<DB> {
         let mut transaction = session.begin(Purpose::Write).await?;
         match queue {
             Some(queue) => drop(transaction.lock_queue(queue).await?),
-            None => transaction.clear_hooked().await?,
+            None => transaction.clear_hooked(None).await?,
         }
-        transaction.set_hooked(queue.map(QueueName::id), ends).await?;
+        let queue = queue.map(QueueName::id);
+        transaction.set_hooked(queue, ends).await?;
+        lock(&self.tables.own_hooks)
+            .retain(|theirs, _| queue.is_some() && theirs.is_some() && *theirs != queue);
         Ok(transaction.commit().await?)
     }
 

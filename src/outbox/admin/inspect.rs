@@ -1,5 +1,9 @@
 //! Reads entries and queues.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use crate::client::Client;
 use crate::outbox::Outbox;
 use crate::outbox::enqueue::new_entry::IntoOperation;
@@ -11,8 +15,10 @@ use crate::outbox::record::EntryId;
 use crate::outbox::schedule::QueueName;
 use crate::outbox::search::Search;
 use crate::outbox::status::{Status, Summary};
+use crate::outbox::store::Session;
 use crate::outbox::store::driver::{Purpose, Store};
-use crate::outbox::store::{Session, Transaction};
+
+const LOCK_WAIT: Duration = Duration::from_millis(250);
 
 impl<DB: Store> Outbox<DB> {
     /// How each queue stands, in the order of their names.
@@ -91,8 +97,8 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// If the database fails.
     pub async fn count(&self, search: impl Into<Search>) -> Result<u64, Error> {
-        let (search, mut session) = (search.into(), self.tables.session().await?);
-        let mut transaction = begin_reading(&mut session).await?;
+        let (search, mut session) = (search.into(), self.up_to_date().await?);
+        let mut transaction = session.begin(Purpose::Read).await?;
         let count = transaction.count(&search).await?;
         transaction.commit().await?;
         Ok(count)
@@ -117,24 +123,40 @@ impl<DB: Store> Outbox<DB> {
     }
 
     pub(super) async fn queue_ids(&self) -> Result<Vec<(i64, Option<QueueName>)>, Error> {
-        let mut session = self.tables.session().await?;
-        let mut transaction = begin_reading(&mut session).await?;
+        let mut session = self.up_to_date().await?;
+        let mut transaction = session.begin(Purpose::Read).await?;
         let queues = transaction.queue_ids().await?;
         transaction.commit().await?;
         Ok(queues)
     }
 
-    async fn events(&self, queue: i64, entry: Option<EntryId>) -> Result<Vec<Event>, Error> {
+    /// A session in which what callers have enqueued again shows, whether or not a worker runs. That takes a write,
+    /// which a replica or a monitoring role cannot make, and which is not worth waiting for.
+    async fn up_to_date(&self) -> Result<Session<'_, DB>, sqlx::Error> {
         let mut session = self.tables.session().await?;
-        let mut transaction = begin_reading(&mut session).await?;
+        if !session.has_repeats().await? {
+            return Ok(session);
+        }
+        while let Ok(Ok(mut transaction)) = timeout(LOCK_WAIT, session.begin(Purpose::Write)).await
+            && let Ok(more) = transaction.sweep_repeats().await
+            && transaction.commit().await.is_ok()
+            && more
+        {}
+        drop(session);
+        self.tables.session().await
+    }
+
+    async fn events(&self, queue: i64, entry: Option<EntryId>) -> Result<Vec<Event>, Error> {
+        let mut session = self.up_to_date().await?;
+        let mut transaction = session.begin(Purpose::Read).await?;
         let events = transaction.history(queue, entry).await?;
         transaction.commit().await?;
         Ok(events)
     }
 
     async fn status_of(&self, only: Option<i64>) -> Result<Vec<Status>, Error> {
-        let mut session = self.tables.session().await?;
-        let mut transaction = begin_reading(&mut session).await?;
+        let mut session = self.up_to_date().await?;
+        let mut transaction = session.begin(Purpose::Read).await?;
         let all = transaction.status(only).await?;
         transaction.commit().await?;
         Ok(all.into_values().collect())
@@ -147,42 +169,16 @@ impl<DB: Store> Outbox<DB> {
         after: Option<&Entry>,
         limit: u32,
     ) -> Result<Vec<Entry>, Error> {
-        let mut session = self.tables.session().await?;
-        let mut transaction = begin_reading(&mut session).await?;
-        let found = transaction.search(search, after.map_or(0, |last| last.id().0), limit).await?;
+        // An entry that is sought by its key may be sought inside the caller's own transaction.
+        let mut session =
+            if search.filters.is_empty() { self.tables.session().await? } else { self.up_to_date().await? };
+        let mut transaction = session.begin(Purpose::Read).await?;
+        let mut found = transaction.search(search, after.map_or(0, |last| last.id().0), limit).await?;
+        transaction.foresee_repeats(&mut found).await?;
         let skew = transaction.skew();
         transaction.commit().await?;
         Ok(found.into_iter().map(|found| Entry::restore(found, client, skew)).collect())
     }
-}
-
-/// First lets entries hear of repeats, so that what a caller has committed shows whether or not a worker runs.
-async fn begin_reading<'a, DB: Store>(
-    session: &'a mut Session<'_, DB>,
-) -> Result<Transaction<'a, DB>, sqlx::Error> {
-    match hear_repeats(session).await {
-        Err(error) if !may_only_read(&error) => Err(error),
-        _ => session.begin(Purpose::Read).await,
-    }
-}
-
-async fn hear_repeats<DB: Store>(session: &mut Session<'_, DB>) -> Result<(), sqlx::Error> {
-    let mut more = session.has_repeats().await?;
-    while more {
-        let mut transaction = session.begin(Purpose::Write).await?;
-        more = transaction.sweep_repeats().await?;
-        transaction.commit().await?;
-    }
-    Ok(())
-}
-
-/// Whether a write failed because this is a replica, or a role or a file that is only for monitoring.
-fn may_only_read(error: &sqlx::Error) -> bool {
-    // PostgreSQL's read_only_sql_transaction and insufficient_privilege, and SQLITE_READONLY.
-    error
-        .as_database_error()
-        .and_then(|error| error.code())
-        .is_some_and(|code| ["25006", "42501", "8"].contains(&&*code))
 }
 
 impl<DB: Store> Queue<DB> {

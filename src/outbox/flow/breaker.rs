@@ -73,6 +73,10 @@ impl Traffic {
         }
     }
 
+    pub fn has_succeeded(&self) -> bool {
+        self.last_success.is_some()
+    }
+
     /// Whether an attempt that was sent after this entry's last has got through.
     pub fn succeeded_since(&self, entry: &Record) -> bool {
         entry.attempted_at.is_some_and(|at| self.last_success > Some((at, entry.id.0)))
@@ -80,7 +84,7 @@ impl Traffic {
 
     /// Whether the secret works, as far as can be told from the entries other than this one.
     pub fn clears_secret(&self, entry: &Record) -> bool {
-        let fails_alone = self.last_success.is_some() && self.failing == Some((entry.id.0, false));
+        let fails_alone = self.has_succeeded() && self.failing == Some((entry.id.0, false));
         self.succeeded_since(entry) || fails_alone
     }
 }

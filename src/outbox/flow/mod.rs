@@ -38,11 +38,11 @@ pub(super) struct Signal {
     pub sent_at: Millis,
     /// It was the oldest untried entry when it was claimed.
     pub was_oldest: bool,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<Symptom>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Trouble {
+pub(super) struct Symptom {
     pub reason: PauseReason,
     pub blame: Blame,
 }

@@ -211,16 +211,15 @@ impl<DB: Store> Transaction<'_, DB> {
         Ok(saved as usize)
     }
 
-    /// Makes the next entry of each group due. It is asked again whether its turn has come when it is claimed.
+    /// Makes the first blocked entry of each group due. It is asked again whether its turn has come when it is claimed.
     async fn wake_groups(&mut self, mut groups: Vec<i64>) -> Result<()> {
         groups.sort_unstable();
         groups.dedup();
-        // The second too, in case the first is being ended by a transaction that cannot see ours.
-        let blocked = "state = 'pending' AND due_at IS NULL AND worker IS NULL";
+        // Wherever it stands, since those ahead of it may be ending in a transaction that cannot see ours.
+        let blocked = "position IS NOT NULL AND state = 'pending' AND due_at IS NULL AND worker IS NULL";
         let next = format!(
-            "SELECT (SELECT id FROM (SELECT id, position, {blocked} AS blocked FROM onceward_entries
-                WHERE group_id = batch.group_id AND position IS NOT NULL ORDER BY position LIMIT 2) first
-                WHERE blocked ORDER BY position LIMIT 1) FROM batch"
+            "SELECT (SELECT id FROM onceward_entries WHERE group_id = batch.group_id AND {blocked}
+                ORDER BY position, id LIMIT 1) FROM batch"
         );
         let sql = format!(
             "UPDATE onceward_entries SET due_at = (SELECT max(now) FROM batch), version = version + 1

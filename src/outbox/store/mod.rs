@@ -16,9 +16,9 @@ pub(super) mod summary;
 pub(super) mod workers;
 pub(super) mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use sqlx::Pool;
@@ -28,8 +28,9 @@ use tokio::time::Instant;
 
 use self::driver::{Purpose, Store};
 use self::parameter::{Columns, Parameter};
-use super::record::Lane;
+use super::record::{Hooked, Lane};
 use super::time::{Clock, Millis, from_time, local_now};
+use crate::sync::lock;
 
 type Result<T, E = sqlx::Error> = std::result::Result<T, E>;
 
@@ -44,6 +45,8 @@ pub(super) struct Tables<DB: Store> {
     pub clock: Option<Clock>,
     /// Tells this process's workers that an entry is about to be committed.
     pub enqueued: watch::Sender<()>,
+    /// The hooks of this process's workers, for a queue or for all. They count before a worker has started.
+    pub own_hooks: Mutex<HashMap<Option<i64>, Hooked>>,
     enqueue_statement: OnceLock<String>,
 }
 
@@ -69,12 +72,17 @@ pub(super) struct Transaction<'a, DB: Store> {
 
 impl<DB: Store> Tables<DB> {
     pub fn new(pool: Pool<DB>, schema: Option<&str>, clock: Option<Clock>) -> Self {
-        let (enqueued, enqueue_statement) = Default::default();
-        Self { pool, schema: schema.map(Into::into), clock, enqueued, enqueue_statement }
+        let (enqueued, own_hooks, enqueue_statement) = Default::default();
+        Self { pool, schema: schema.map(Into::into), clock, enqueued, own_hooks, enqueue_statement }
     }
 
     pub fn local_now(&self) -> Millis {
         local_now(self.clock.as_ref())
+    }
+
+    pub fn own_hook(&self, queue: i64) -> Hooked {
+        let hooks = lock(&self.own_hooks);
+        hooks.get(&Some(queue)).max(hooks.get(&None)).copied().unwrap_or_default()
     }
 
     /// An expression for the time.

@@ -16,8 +16,10 @@ use crate::outbox::transition::Repeat;
 /// The most arrivals that one transaction takes.
 const ARRIVALS: usize = 5000;
 
+const REPEAT: &str = "entry, doubt_since, scope, attempted, resend_if_refused, body";
+
 /// A line of history: its queue, its entry, what happened, any detail, and a body that was replaced.
-type Line<'a> = (i64, Option<EntryId>, &'a str, Option<&'a str>, Option<&'a [u8]>);
+type HistoryRow<'a> = (i64, Option<EntryId>, &'a str, Option<&'a str>, Option<&'a [u8]>);
 
 impl<DB: Store> Session<'_, DB> {
     /// Whether an entry could now hear that it was enqueued again.
@@ -66,21 +68,34 @@ impl<DB: Store> Transaction<'_, DB> {
             DB::one_of(&format!("SELECT {row} FROM onceward_arrivals t LIMIT {ARRIVALS} {}", DB::TRY_LOCK));
         let sql =
             format!("DELETE FROM onceward_arrivals WHERE {row} {taken} RETURNING queue, lane, due_at, entry");
-        let (rows, mut named_by) = (self.query(sql, &[]).await?, HashMap::new());
+        let rows = self.query(sql, &[]).await?;
         for mut row in rows.iter().map(|row| Reader(row, 0)) {
             let queue = row.number()?;
             self.wake(queue, row.word().unwrap_or_default(), row.time()?.unwrap_or_default());
-            named_by.extend(row.int()?.map(|entry| (queue, entry)));
+            grown.extend(row.int()?.map(|_| queue));
         }
-        grown.extend(named_by.keys());
-        self.add_queues_of(&named_by.into_values().collect::<Vec<_>>()).await?;
+        let woken: HashSet<_> = rows.iter().map(|row| row.number(0)).collect::<Result<_>>()?;
+        for emptied in self.add_queues(&Vec::from_iter(woken)).await? {
+            self.take_wakes(emptied).for_each(drop);
+        }
         Ok(rows.len() == ARRIVALS)
     }
 
     /// Deletes and returns the notes on these entries.
     pub async fn take_repeats(&mut self, entries: &[i64]) -> Result<HashMap<EntryId, Vec<Repeat>>> {
-        let sql = "DELETE FROM onceward_repeats WHERE entry IN ({ids})
-            RETURNING entry, doubt_since, scope, attempted, resend_if_refused, body";
+        self.repeats(
+            &format!("DELETE FROM onceward_repeats WHERE entry IN ({{ids}}) RETURNING {REPEAT}"),
+            entries,
+        )
+        .await
+    }
+
+    pub async fn read_repeats(&mut self, entries: &[i64]) -> Result<HashMap<EntryId, Vec<Repeat>>> {
+        self.repeats(&format!("SELECT {REPEAT} FROM onceward_repeats WHERE entry IN ({{ids}})"), entries)
+            .await
+    }
+
+    async fn repeats(&mut self, sql: &str, entries: &[i64]) -> Result<HashMap<EntryId, Vec<Repeat>>> {
         let mut repeats = HashMap::<_, Vec<_>>::new();
         for mut row in self.query_ids(sql, entries, &[]).await?.iter().map(|row| Reader(row, 0)) {
             repeats.entry(EntryId(row.number()?)).or_default().push(Repeat {
@@ -94,7 +109,7 @@ impl<DB: Store> Transaction<'_, DB> {
         Ok(repeats)
     }
 
-    pub async fn log(&mut self, lines: Vec<Line<'_>>) -> Result<()> {
+    pub async fn log(&mut self, lines: Vec<HistoryRow<'_>>) -> Result<()> {
         let rows: Vec<_> = lines
             .iter()
             .map(|&(queue, entry, event, detail, body)| {

@@ -120,12 +120,21 @@ impl<DB: Store> Transaction<'_, DB> {
         Ok(due)
     }
 
-    /// Gives the queues of these entries their rows.
-    pub(super) async fn add_queues_of(&mut self, entries: &[i64]) -> Result<()> {
-        let sql = "INSERT INTO onceward_queues (id, provider, account, member) SELECT queue, provider, account, member
-            FROM onceward_writes w WHERE id IN ({ids}) AND NOT EXISTS (SELECT 1 FROM onceward_queues WHERE id = w.queue)
+    /// Gives these queues their rows. Returns those that can have none, as their entries have been deleted.
+    pub(super) async fn add_queues(&mut self, ids: &[i64]) -> Result<Vec<i64>> {
+        let add = "WITH missing (id) AS ({ids}) INSERT INTO onceward_queues (id, provider, account, member)
+            SELECT queue, provider, account, member FROM missing CROSS JOIN onceward_writes w
+            WHERE w.id = (SELECT id FROM onceward_entries WHERE queue = missing.id ORDER BY queue, state LIMIT 1)
             ORDER BY queue ON CONFLICT DO NOTHING";
-        self.query_ids(sql, entries, &[]).await.map(drop)
+        let missing = self.missing_queues(ids).await?;
+        self.query_ids(add, &missing, &[]).await?;
+        self.missing_queues(&missing).await
+    }
+
+    async fn missing_queues(&mut self, ids: &[i64]) -> Result<Vec<i64>> {
+        let sql = "WITH wanted (id) AS ({ids}) SELECT id FROM wanted
+            WHERE NOT EXISTS (SELECT 1 FROM onceward_queues WHERE id = wanted.id)";
+        self.query_ids(sql, ids, &[]).await?.iter().map(|row| row.number(0)).collect()
     }
 
     pub async fn save_queues(&mut self, queues: &[&Schedule]) -> Result<()> {
@@ -152,9 +161,12 @@ impl<DB: Store> Transaction<'_, DB> {
 
     /// The ends that need a hook in the queue of each of these entries, whether or not it has a row yet.
     pub async fn hooked(&mut self, entries: &[Record]) -> Result<HashMap<i64, Hooked>> {
-        self.hooked_in(&entries.iter().map(|entry| entry.queue).collect::<Vec<_>>()).await
+        let mut stated = self.hooked_in(&entries.iter().map(|entry| entry.queue).collect::<Vec<_>>()).await?;
+        stated.iter_mut().for_each(|(queue, hooked)| *hooked = self.tables.own_hook(*queue).max(*hooked));
+        Ok(stated)
     }
 
+    /// As the tables have it.
     pub async fn hooked_in(&mut self, queues: &[i64]) -> Result<HashMap<i64, Hooked>> {
         let sql = format!(
             "WITH wanted (id) AS ({{ids}}) SELECT wanted.id, {HOOKED} FROM wanted LEFT JOIN onceward_queues t ON t.id = wanted.id"
@@ -177,9 +189,10 @@ impl<DB: Store> Transaction<'_, DB> {
         self.query(set, &[word]).await.map(drop)
     }
 
-    /// Makes every queue follow the setting for all.
-    pub async fn clear_hooked(&mut self) -> Result<()> {
-        self.query("UPDATE onceward_queues SET hooked = NULL WHERE hooked IS NOT NULL", &[]).await.map(drop)
+    /// Makes the queues that need a hook for these ends, or else all, follow the setting for all.
+    pub async fn clear_hooked(&mut self, ends: Option<Hooked>) -> Result<()> {
+        let sql = "UPDATE onceward_queues SET hooked = NULL WHERE hooked = coalesce($1, hooked)";
+        self.query(sql, &[Parameter::Text(ends.map(Word::word))]).await.map(drop)
     }
 
     /// The queues that are only probed, and have something to probe with.

@@ -10,7 +10,7 @@ use crate::fingerprint::Scope;
 use crate::history::{Evidence, History, KeyOrigin};
 use crate::operation::Request;
 use crate::outbox::flow::breaker::Traffic;
-use crate::outbox::flow::{Blame, PauseReason, Trouble};
+use crate::outbox::flow::{Blame, PauseReason, Symptom};
 use crate::outbox::record::{Lane, LastResult, Record, STUCK, State, StoredAnswer, Word};
 use crate::outbox::time::{Millis, duration, from_time, millis, to_time};
 use crate::problem::{Cause, root_cause};
@@ -133,7 +133,7 @@ pub(in crate::outbox) fn trouble_in(
     rules: &Rules<'_>,
     result: &AttemptResult,
     traffic: &Traffic,
-) -> Option<Trouble> {
+) -> Option<Symptom> {
     let status = result.status().map(u16::from);
     let (reason, blame) = match (result.cause(), status) {
         (Some(Cause::Throttled), _) => (PauseReason::Throttled, Blame::Likely),
@@ -145,12 +145,20 @@ pub(in crate::outbox) fn trouble_in(
         (None, Some(401)) => (PauseReason::SecretRefused, Blame::Certain),
         // A 403 may be about the secret or about one write. A second try tells, by how other entries have fared.
         (None, Some(403)) if !entry.ended_so_before(result) => (PauseReason::SecretRefused, Blame::Unclear),
-        (None, Some(403)) if traffic.clears_secret(entry) => return None,
+        (None, Some(403)) if traffic.clears_secret(entry) && !is_gateways(rules, result) => return None,
+        (None, Some(403)) if traffic.clears_secret(entry) => (PauseReason::Gateway, Blame::Unclear),
         (None, Some(403)) => (PauseReason::SecretRefused, Blame::Certain),
         (None, Some(402)) => (PauseReason::NoFunds, Blame::Likely),
         (None, _) => (PauseReason::Gateway, Blame::Likely),
     };
-    Some(Trouble { reason, blame })
+    Some(Symptom { reason, blame })
+}
+
+fn is_gateways(rules: &Rules<'_>, result: &AttemptResult) -> bool {
+    result
+        .answer
+        .as_ref()
+        .is_some_and(|answer| answer.status.is_client_error() && !rules.dialect.is_providers(answer))
 }
 
 /// Whether a refusal may be about the account or the way to the provider.
@@ -159,11 +167,10 @@ fn says_nothing_of_entry(rules: &Rules<'_>, result: &AttemptResult) -> bool {
     else {
         return false;
     };
-    let from_gateway = answer.status.is_client_error() && !rules.dialect.is_providers(answer);
     let passing =
         answer.denies_access() || answer.status == StatusCode::PAYMENT_REQUIRED || result.may_pass();
     // A refusal that is stored under the key would only be replayed.
-    (from_gateway || passing) && result.evidence != Evidence::KeyHoldsRefusal
+    (is_gateways(rules, result) || passing) && result.evidence != Evidence::KeyHoldsRefusal
 }
 
 impl Record {

@@ -135,6 +135,7 @@ pub(super) fn transition(mut entry: Record, event: Event<'_>, hooked: Hooked, no
         } else {
             entry.finish(end, now);
         }
+        entry.dismissed = end == State::Rejected && matches!(event, Event::Operated(Action::Resolve(_), _));
     }
     entry
 }
@@ -170,7 +171,8 @@ fn hear_repeat(entry: &mut Record, repeat: &Repeat, now: Millis) -> Option<State
     }
     let refused =
         matches!(entry.verdict(), Some(Verdict::Stop(Failure::Rejected | Failure::ConfirmationRequired)));
-    if refused && repeat.resend_if_refused {
+    // What an operator has dismissed may since have been done another way.
+    if refused && repeat.resend_if_refused && !entry.dismissed {
         entry.reopen(now);
         entry.log.push(("enqueued_again", None));
         None
@@ -211,6 +213,6 @@ impl Record {
         (self.worker, self.claimed_at, self.due_at) = (None, None, None);
         // An entry in review keeps its group waiting, since it may yet be sent.
         self.position = self.position.or(self.group.map(|_| self.id.0)).filter(|_| end == State::Review);
-        (self.dismissed, self.pruned) = (false, false);
+        self.pruned = false;
     }
 }

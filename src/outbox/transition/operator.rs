@@ -22,7 +22,8 @@ pub enum Action {
     Cancel,
     /// Ends an entry's review, on your word.
     Resolve(Resolution),
-    /// Marks a rejection or a flag as dealt with, so that the entry can be pruned.
+    /// Marks a rejection or a flag as dealt with, so that the entry can be pruned, and enqueueing it again does not
+    /// send it.
     Dismiss,
     /// Gives a pending entry new times, in place of both that it had.
     Reschedule {
@@ -41,7 +42,7 @@ pub enum Resolution {
     Ran(Value),
     /// The write did not run, and is to be sent again, unless it was cancelled or has expired.
     Resend,
-    /// The write did not run, and is not to be sent again.
+    /// The write did not run, and is not to be sent again. It is rejected and dismissed.
     Reject,
 }
 

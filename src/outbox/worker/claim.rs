@@ -15,8 +15,8 @@ use crate::client::observe::Step;
 use crate::client::trace;
 use crate::client::transport::unsent::PERMIT;
 use crate::outbox::entry::Entry;
+use crate::outbox::flow::Signal;
 use crate::outbox::flow::breaker::Traffic;
-use crate::outbox::flow::{Signal, Trouble};
 use crate::outbox::record::{Hooked, Record, State};
 use crate::outbox::restore;
 use crate::outbox::schedule::{QueueName, Schedule};
@@ -189,7 +189,9 @@ impl Claim {
         let is_moot = is_refused
             && Box::pin(refresh(client, secret, started)).await
             && record.answer.status != Some(401);
-        let trouble: Option<Trouble> = trouble_in(record, &sending.rules, &result, traffic);
+        let trouble = trouble_in(record, &sending.rules, &result, traffic);
+        // Nor does a 403 that is put down to the entry show that the secret works.
+        let is_moot = is_moot || (trouble.is_none() && result.status() == Some(StatusCode::FORBIDDEN));
         let claimed_at = record.claimed_at.unwrap_or(sent_at);
         let signal = Signal { entry: record.id, claimed_at, sent_at, was_oldest: self.was_oldest, trouble };
 

@@ -28,7 +28,7 @@ pub(super) type Resolver =
 
 /// Where a worker's clients come from.
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum ClientSource {
     /// It serves the queue with this id and name alone.
     One(i64, Arc<QueueName>, Client),
     Resolver(Resolver),
@@ -44,7 +44,7 @@ enum Lack {
 type Resolved = (i64, Result<Option<Client>, String>);
 
 pub(super) struct Clients {
-    source: Source,
+    source: ClientSource,
     /// Each until some time.
     known: HashMap<i64, (Client, Instant)>,
     lacking: HashMap<i64, (Lack, Instant)>,
@@ -53,21 +53,21 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: ClientSource) -> Self {
         let (known, lacking, failures, asking) = Default::default();
         Self { source, known, lacking, failures, asking }
     }
 
     pub fn get(&self, queue: i64) -> Option<&Client> {
         match &self.source {
-            Source::One(id, _, client) => (*id == queue).then_some(client),
-            Source::Resolver(_) => self.known.get(&queue).map(|(client, _)| client),
+            ClientSource::One(id, _, client) => (*id == queue).then_some(client),
+            ClientSource::Resolver(_) => self.known.get(&queue).map(|(client, _)| client),
         }
     }
 
     /// Asks the application for a queue's client, in a task of its own so that nothing else waits for it.
     pub fn ask(&mut self, id: i64, name: &QueueName) {
-        let Source::Resolver(resolver) = &self.source else { return };
+        let ClientSource::Resolver(resolver) = &self.source else { return };
         if self.asking.len() >= ASKING.0 || self.lacking.contains_key(&id) {
             return;
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::claim::Terms;
-use super::clients::Source;
+use super::clients::ClientSource;
 use super::dispatcher::Dispatcher;
 use super::lease::{Lease, Moment};
 use super::lines::LEAST_TURN;
 use super::take::{Served, Taking};
 use crate::outbox::flow::PauseReason;
-use crate::outbox::record::Lane;
+use crate::outbox::record::{Hooked, Lane};
 use crate::outbox::schedule::Schedule;
 use crate::outbox::store::driver::{Purpose, Store};
 use crate::outbox::store::{Transaction, in_time};
@@ -95,10 +95,13 @@ impl<DB: Store> Dispatcher<DB> {
     async fn introduce(&self, transaction: &mut Transaction<'_, DB>) -> Result<HashSet<i64>> {
         let (only, covers) = (self.only(), self.settings.covers);
         if transaction.hooked_in(&[only.unwrap_or(0)]).await?.into_values().any(|needed| needed < covers) {
-            if let Source::One(_, name, _) = &self.settings.source {
+            if let ClientSource::One(_, name, _) = &self.settings.source {
                 transaction.lock_queue(name).await?;
             }
             transaction.set_hooked(only, covers).await?;
+        }
+        if only.is_none() && covers == Hooked::Always {
+            transaction.clear_hooked(Some(Hooked::Done)).await?;
         }
         Ok(transaction
             .probed_queues()

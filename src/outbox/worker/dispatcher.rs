@@ -11,7 +11,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::claim::{Claim, Report};
-use super::clients::{Clients, Source};
+use super::clients::{ClientSource, Clients};
 use super::hooks::{Hooks, Runner};
 use super::lease::Lease;
 use super::lines::{LEAST_TURN, Lines};
@@ -70,7 +70,7 @@ enum Next {
 impl<DB: Store> Dispatcher<DB> {
     pub fn new(Worker { outbox, settings, hook }: Worker<DB>) -> Self {
         let tables = outbox.tables;
-        let is_shared = matches!(settings.source, Source::Resolver(_));
+        let is_shared = matches!(settings.source, ClientSource::Resolver(_));
         let limit = settings.lease.max(Duration::from_secs(5));
         Self {
             lease: Lease::new(&tables, settings.lease).into(),

@@ -22,8 +22,11 @@ use crate::outbox::store::{Tables, in_time};
 use crate::outbox::transition::{Event, transition};
 use crate::text::excerpt;
 
-/// A shared transaction takes on no more hooks after the first of these, and gives one up after the second.
-const SHARED: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(250));
+/// A shared transaction takes on no more hooks after this long.
+const SHARED_FOR: Duration = Duration::from_millis(100);
+/// For each line: how many hooks it starts together, and how long one of them may take.
+const LINES: [(usize, Duration); 2] =
+    [(usize::MAX, Duration::from_millis(250)), (64, Duration::from_millis(50))];
 /// How many hooks may run alone at once, and how many may wait for that.
 const ALONE: (usize, usize) = (2, 256);
 /// How many entries, and how many bytes of their bodies, may wait for a shared transaction.
@@ -58,13 +61,16 @@ enum Fault {
 pub(super) struct Unfinished {
     ran_alone: bool,
     claims: Vec<(Box<Claim>, Option<String>)>,
+    /// Those that it left, so as not to keep later ones waiting.
+    put_off: VecDeque<Box<Claim>>,
 }
 
 /// The entries whose hooks a worker has yet to run.
 pub(super) struct Hooks<DB: Store> {
     runner: Arc<Runner<DB>>,
-    /// For a shared transaction: those whose hook has never failed, and then the others.
+    /// For a shared transaction: new ones, and those that have failed or were behind slow ones. They take turns.
     waiting: [VecDeque<Box<Claim>>; 2],
+    last_line: usize,
     waiting_bytes: usize,
     waiting_alone: VecDeque<Box<Claim>>,
     is_sharing: bool,
@@ -78,6 +84,7 @@ impl<DB: Store> Hooks<DB> {
         Self {
             runner: runner.into(),
             waiting,
+            last_line: 0,
             waiting_bytes: 0,
             waiting_alone,
             is_sharing: false,
@@ -106,14 +113,14 @@ impl<DB: Store> Hooks<DB> {
     /// Starts what can be started.
     pub fn start(&mut self) {
         if !self.is_sharing
-            && let Some(line) = self.waiting.iter_mut().find(|line| !line.is_empty())
+            && let Some(at) =
+                [1 - self.last_line, self.last_line].into_iter().find(|&at| !self.waiting[at].is_empty())
         {
-            // Few of those that have failed, since each may be slow.
-            let most = if line[0].entry.record.hook_failures > 0 { 16 } else { usize::MAX };
+            let (line, (most, limit)) = (&mut self.waiting[at], LINES[at]);
             let claims: Vec<_> = line.drain(..line.len().min(most)).collect();
             self.waiting_bytes -= claims.iter().map(|claim| claim.size()).sum::<usize>();
-            self.is_sharing = true;
-            self.running.spawn(self.runner.clone().run_shared(claims));
+            (self.is_sharing, self.last_line) = (true, at);
+            self.running.spawn(self.runner.clone().run_shared(claims, limit));
         }
         while self.running.len() < ALONE.0 + usize::from(self.is_sharing)
             && let Some(claim) = self.waiting_alone.pop_front()
@@ -123,8 +130,10 @@ impl<DB: Store> Hooks<DB> {
     }
 
     /// Takes in a task that has ended, and returns what is to be saved.
-    pub fn take_in(&mut self, Unfinished { ran_alone, claims }: Unfinished) -> Vec<Report> {
+    pub fn take_in(&mut self, Unfinished { ran_alone, claims, put_off }: Unfinished) -> Vec<Report> {
         self.is_sharing &= ran_alone;
+        self.waiting_bytes += put_off.iter().map(|claim| claim.size()).sum::<usize>();
+        self.waiting[1].extend(put_off);
         let mut reports = Vec::new();
         for (claim, error) in claims {
             match error {
@@ -145,7 +154,7 @@ impl<DB: Store> Hooks<DB> {
         reports
     }
 
-    /// Gives up the hooks that have failed before, so that a worker that is stopping does not wait for them.
+    /// Gives up the second line, so that a worker that is stopping does not wait for them.
     pub fn hand_back_failed(&mut self) -> Vec<Report> {
         self.waiting_bytes -= self.waiting[1].iter().map(|claim| claim.size()).sum::<usize>();
         self.waiting[1].drain(..).map(Claim::hand_back).collect()
@@ -154,11 +163,11 @@ impl<DB: Store> Hooks<DB> {
 
 impl<DB: Store> Runner<DB> {
     #[expect(clippy::vec_box, reason = "a claim is large, and moves from list to list")]
-    async fn run_shared(self: Arc<Self>, mut claims: Vec<Box<Claim>>) -> Unfinished {
-        let (mut left, mut most) = (Vec::new(), usize::MAX);
-        while !claims.is_empty() {
+    async fn run_shared(self: Arc<Self>, mut claims: Vec<Box<Claim>>, limit: Duration) -> Unfinished {
+        let (mut left, mut most, started) = (Vec::new(), usize::MAX, Instant::now());
+        while !claims.is_empty() && (left.is_empty() || started.elapsed() < limit) {
             let count = claims.len().min(most);
-            most = match self.commit(&claims[..count], Purpose::Hooks, SHARED.1).await {
+            most = match self.commit(&claims[..count], Purpose::Hooks, limit).await {
                 Ok(ended) => claims.drain(..ended).count().saturating_mul(2).max(most.saturating_mul(2)),
                 Err(Fault::NotBegun) => {
                     left.extend(claims.drain(..).map(|claim| (claim, None)));
@@ -176,7 +185,7 @@ impl<DB: Store> Runner<DB> {
                 Err(Fault::Whole(_)) => count / 2,
             };
         }
-        Unfinished { ran_alone: false, claims: left }
+        Unfinished { ran_alone: false, claims: left, put_off: claims.into() }
     }
 
     async fn run_alone(self: Arc<Self>, claim: Box<Claim>) -> Unfinished {
@@ -195,7 +204,8 @@ impl<DB: Store> Runner<DB> {
                 None
             }
         };
-        Unfinished { ran_alone: true, claims: claims.into_iter().zip(result.err().map(error)).collect() }
+        let claims = claims.into_iter().zip(result.err().map(error)).collect();
+        Unfinished { ran_alone: true, claims, put_off: VecDeque::new() }
     }
 
     /// Runs the hooks of the first of these entries, ends them, and returns how many that was.
@@ -204,7 +214,7 @@ impl<DB: Store> Runner<DB> {
         let mut transaction = in_time(session.begin(purpose)).await.map_err(|_| Fault::NotBegun)?;
         let (started, now, mut changes) = (Instant::now(), transaction.now, Vec::new());
         for (at, claim) in
-            claims.iter().enumerate().take_while(|(at, _)| *at == 0 || started.elapsed() < SHARED.0)
+            claims.iter().enumerate().take_while(|(at, _)| *at == 0 || started.elapsed() < SHARED_FOR)
         {
             let change = Change::new(claim.entry.record.clone(), |entry| {
                 transition(entry, Event::HookRan, claim.terms.hooked, now)

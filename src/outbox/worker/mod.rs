@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use self::clients::Source;
+use self::clients::ClientSource;
 use self::dispatcher::Dispatcher;
 use self::hooks::BoxHook;
 use super::Outbox;
@@ -32,6 +32,7 @@ use super::search::Search;
 use super::store::driver::Store;
 use crate::client::Client;
 use crate::invalid::{BoxError, Invalid};
+use crate::sync::lock;
 
 /// Delivers the entries of [one queue](Queue::worker), or of [all](Outbox::worker).
 ///
@@ -45,7 +46,7 @@ pub struct Worker<DB: Store> {
 }
 
 struct Settings {
-    source: Source,
+    source: ClientSource,
     concurrency: usize,
     lease: Duration,
     /// The ends for which it has a hook.
@@ -71,7 +72,7 @@ where
 impl<DB: Store> Queue<DB> {
     /// A worker for this queue alone.
     pub fn worker(&self) -> Worker<DB> {
-        Worker::new(&self.outbox, Source::One(self.id, self.name.clone(), self.client.clone()), 128)
+        Worker::new(&self.outbox, ClientSource::One(self.id, self.name.clone(), self.client.clone()), 128)
     }
 }
 
@@ -100,12 +101,16 @@ impl<DB: Store> Outbox<DB> {
         F: FnOnce(QueueName) -> R + Clone + Send + Sync + 'static,
         R: Future<Output = Result<Option<Client>, BoxError>> + Send + 'static,
     {
-        Worker::new(self, Source::Resolver(Arc::new(move |queue| Box::pin(client_for.clone()(queue)))), 256)
+        Worker::new(
+            self,
+            ClientSource::Resolver(Arc::new(move |queue| Box::pin(client_for.clone()(queue)))),
+            256,
+        )
     }
 }
 
 impl<DB: Store> Worker<DB> {
-    fn new(outbox: &Outbox<DB>, source: Source, concurrency: usize) -> Self {
+    fn new(outbox: &Outbox<DB>, source: ClientSource, concurrency: usize) -> Self {
         let settings = Settings {
             source,
             concurrency,
@@ -173,6 +178,7 @@ impl<DB: Store> Worker<DB> {
     }
 
     fn with_hook(mut self, covers: Hooked, hook: BoxHook<DB>) -> Self {
+        lock(&self.outbox.tables.own_hooks).insert(self.settings.only(), covers);
         (self.settings.covers, self.hook) = (covers, Some(hook));
         self
     }
@@ -198,6 +204,9 @@ impl<DB: Store> Worker<DB> {
     }
 
     /// Delivers until nothing is pending, but for entries that wait for a review or for another worker's hook.
+    ///
+    /// It waits for scheduled entries, and waits out an outage or a lack of funds, however long that takes. To set a
+    /// limit, give the entries an [expiry](super::NewEntry::expires_at), or use [`run_until`](Self::run_until).
     ///
     /// # Errors
     ///
@@ -230,7 +239,7 @@ fn boxed<'a, C>(
 
 impl Settings {
     fn only(&self) -> Option<i64> {
-        if let Source::One(id, ..) = self.source { Some(id) } else { None }
+        if let ClientSource::One(id, ..) = self.source { Some(id) } else { None }
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -250,7 +259,7 @@ impl Settings {
 impl<DB: Store> fmt::Debug for Worker<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { source, concurrency, lease, .. } = &self.settings;
-        let queue = if let Source::One(_, name, _) = source { Some(name) } else { None };
+        let queue = if let ClientSource::One(_, name, _) = source { Some(name) } else { None };
         f.debug_struct("Worker")
             .field("queue", &queue)
             .field("concurrency", concurrency)

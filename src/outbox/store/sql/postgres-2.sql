@@ -95,7 +95,7 @@ CREATE TABLE onceward_arrivals (
     queue  bigint NOT NULL,
     lane   text NOT NULL,
     due_at bigint NOT NULL,
-    entry  bigint                             -- a new entry, from which the queue's name can be read
+    entry  bigint                             -- set if the entry is new, which is a reason to probe a paused queue
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
 -- Notes that a write was enqueued again, and what its caller knew.
@@ -170,6 +170,8 @@ CREATE INDEX onceward_by_state ON onceward_entries (queue, state, pruned, id);
 CREATE INDEX onceward_due ON onceward_entries (queue, lane, due_at, id) WHERE due_at IS NOT NULL;
 CREATE INDEX onceward_claimed ON onceward_entries (worker, queue) WHERE worker IS NOT NULL;
 CREATE UNIQUE INDEX onceward_in_group ON onceward_entries (group_id, position) WHERE position IS NOT NULL;
+CREATE INDEX onceward_blocked ON onceward_entries (group_id, position, id)
+    WHERE position IS NOT NULL AND state = 'pending' AND due_at IS NULL AND worker IS NULL;
 CREATE INDEX onceward_expiring ON onceward_entries (expires_at)
     WHERE expires_at IS NOT NULL AND state = 'pending' AND ending IS NULL AND worker IS NULL;
 CREATE INDEX onceward_flagged ON onceward_entries (queue, id) WHERE flag IS NOT NULL OR hook_failures > 0;

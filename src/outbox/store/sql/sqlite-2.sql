@@ -168,6 +168,8 @@ CREATE INDEX onceward_by_state ON onceward_entries (queue, state, pruned);
 CREATE INDEX onceward_due ON onceward_entries (queue, lane, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX onceward_claimed ON onceward_entries (worker, queue) WHERE worker IS NOT NULL;
 CREATE UNIQUE INDEX onceward_in_group ON onceward_entries (group_id, position) WHERE position IS NOT NULL;
+CREATE INDEX onceward_blocked ON onceward_entries (group_id, position, id)
+    WHERE position IS NOT NULL AND state = 'pending' AND due_at IS NULL AND worker IS NULL;
 CREATE INDEX onceward_expiring ON onceward_entries (expires_at)
     WHERE expires_at IS NOT NULL AND state = 'pending' AND ending IS NULL AND worker IS NULL;
 CREATE INDEX onceward_flagged ON onceward_entries (queue) WHERE flag IS NOT NULL OR hook_failures > 0;
