@@ -220,10 +220,10 @@ pub async fn slow_hooks_do_not_hold_up_a_quick_one<DB: TestStore>() {
         Ok(())
     });
     let worker = tokio::spawn(worker.run());
-    until(async || slow.load(SeqCst) > 0).await;
+    until(async || slow.load(SeqCst) > 6).await;
     let ticket = rig.enqueue(&queue, write(&rig.omni, "good")).await;
     let before = slow.load(SeqCst);
     queue.settled(ticket.id()).await.unwrap();
     worker.abort();
-    assert!(slow.load(SeqCst) - before < 30, "it waited for all the slow ones");
+    assert!(slow.load(SeqCst) - before < 25, "it waited for all the slow ones");
 }

@@ -154,10 +154,13 @@ impl<DB: Store> Hooks<DB> {
         reports
     }
 
-    /// Gives up the second line, so that a worker that is stopping does not wait for them.
+    /// Gives up the hooks that have failed before, so that a worker that is stopping does not wait for them.
     pub fn hand_back_failed(&mut self) -> Vec<Report> {
-        self.waiting_bytes -= self.waiting[1].iter().map(|claim| claim.size()).sum::<usize>();
-        self.waiting[1].drain(..).map(Claim::hand_back).collect()
+        let failed: VecDeque<_>;
+        (failed, self.waiting[1]) =
+            self.waiting[1].drain(..).partition(|claim| claim.entry.record.hook_failures > 0);
+        self.waiting_bytes -= failed.iter().map(|claim| claim.size()).sum::<usize>();
+        failed.into_iter().map(Claim::hand_back).collect()
     }
 }
 
