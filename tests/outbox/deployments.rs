@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use onceward::outbox::{Action, Error, Options, Outbox, PgOutbox, Search, State};
 use onceward::sandbox::Sandbox;
@@ -58,7 +59,7 @@ async fn everything_works_through_pgbouncer() {
     let rejected = outbox.list(State::Rejected, None, 999).await.unwrap();
     outbox.apply(&rejected, &Action::Dismiss, Some("seen")).await.unwrap();
     assert_eq!(
-        outbox.prune(Search::new(), 0 * MS).await.unwrap(),
+        outbox.prune(Search::new(), Duration::ZERO).await.unwrap(),
         outbox.count(Search::new()).await.unwrap()
     );
     assert_eq!(outbox.status().await.unwrap().len(), 2);
@@ -100,7 +101,7 @@ async fn exported_migrations_serve_a_role_that_can_create_nothing() {
         transaction.commit().await.unwrap();
         queue.worker().drain().await.unwrap();
         queue.send(write(&omni, "c")).await.unwrap();
-        assert_eq!((outbox.forget(Search::new(), 0 * MS).await.unwrap(), sandbox.ledger().len()), (3, 3));
+        assert_eq!((outbox.forget(Search::new(), Duration::ZERO).await.unwrap(), sandbox.ledger().len()), (3, 3));
     })
     .await;
 }

@@ -50,7 +50,7 @@ async fn commit_rates(flush: u32) -> Result<[f64; 2]> {
         if enqueues {
             queue.enqueue(&mut transaction, client.messages().send(&message.typed())).await?;
         } else {
-            let insert = sqlx::query(insert).bind(new_key()).bind([0; 16]).bind([0; 32]);
+            let insert = sqlx::query(insert).bind(new_key()).bind([0_u8; 16]).bind([0_u8; 32]);
             insert.bind(serde_json::to_vec(&message)?).execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)

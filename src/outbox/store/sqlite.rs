@@ -36,6 +36,8 @@ impl Driver for Sqlite {
             let options =
                 url.parse::<SqliteConnectOptions>()?.create_if_missing(create).busy_timeout(BUSY_TIMEOUT);
             let options = options.synchronous(SqliteSynchronous::Full).pragma("fullfsync", "ON");
+            // A batch touches more pages than the default cache holds, and would journal them in a file.
+            let options = options.pragma("cache_size", "-16000").pragma("temp_store", "MEMORY");
             let pool = Pool::connect_with(options).await?;
             if !create || journal_mode(&pool).await? == "wal" {
                 return Ok(pool);
