@@ -22,6 +22,7 @@ use crate::client::credential::Secret;
 use crate::client::engine::{Sender, Sending};
 use crate::client::transport::BYTE_ORDER_MARK;
 use crate::client::transport::custom::{self, TransportError};
+use crate::client::transport::unsent::Witness;
 use crate::dialect::when::Reply;
 use crate::error::{Error, Failure};
 use crate::history::Evidence;
@@ -186,13 +187,26 @@ impl<W: Wrapped> Attempts<'_, W> {
 
     /// Sends the request, and reads as much of the response as says what became of it.
     async fn exchange(&mut self, headers: HeaderMap) -> Result<Response<Body<W::Body>>, Unanswered> {
-        let mut response = self.wrapped.send(headers, self.request.body.clone()).await?.map(Body::unread);
+        let sent = self.wrapped.send(headers, self.request.body.clone()).await;
+        let mut response = sent.map_err(|unanswered| self.excuse(unanswered))?.map(Body::unread);
         if let Some(limit) = self.to_read(&response) {
             let broken =
                 |error: <W::Body as HttpBody>::Error| Unanswered::Passing(TransportError::dropped(error));
             response.body_mut().read(limit).await.map_err(broken)?;
         }
         Ok(response)
+    }
+
+    /// Takes the doubt from a request that the connection turned away unread.
+    fn excuse(&self, mut unanswered: Unanswered) -> Unanswered {
+        let witness =
+            Witness::unwatched(&self.request.method, self.request.body.as_ref().map_or(0, Bytes::len));
+        if let Unanswered::Passing(error @ TransportError { cause: Cause::Dropped, .. }) = &mut unanswered
+            && witness.shows_unsent(&*error.source)
+        {
+            error.cause = Cause::NotSent;
+        }
+        unanswered
     }
 
     /// A write's answer is read, so that one which breaks off is retried under its key. A download or a stream of

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::Method;
 use hyper::body::{Body, Frame, SizeHint};
 
 use crate::operation::Request;
@@ -21,7 +22,7 @@ use crate::operation::Request;
 const SAYS_NOTHING: usize = 4;
 
 /// What is known of how far a request got.
-pub(super) enum Witness {
+pub(crate) enum Witness {
     /// Its head alone can change nothing.
     HeadIsHarmless,
     /// Set once hyper has begun on its body.
@@ -56,13 +57,22 @@ impl Witness {
         }
     }
 
+    /// For a request that another client sends, with a body of this length.
+    pub fn unwatched(method: &Method, length: usize) -> Self {
+        if length > SAYS_NOTHING || method.is_safe() {
+            Self::HeadIsHarmless
+        } else {
+            Self::BodyBegun(Arc::default())
+        }
+    }
+
     /// Only for an error that came in place of the answer's head.
-    pub fn shows_unsent(&self, error: &reqwest::Error) -> bool {
+    pub fn shows_unsent(&self, error: &(dyn Error + 'static)) -> bool {
         let (canceled_is_proof, go_away_is_proof) = match self {
             Self::HeadIsHarmless => (true, true),
             Self::BodyBegun(begun) => (false, begun.load(Ordering::Acquire)),
         };
-        std::iter::successors(error.source(), |&cause| cause.source()).any(|cause| {
+        std::iter::successors(Some(error), |&cause| cause.source()).any(|cause| {
             match cause.downcast_ref::<h2::Error>().filter(|error| error.is_remote()) {
                 Some(error) if error.is_go_away() => go_away_is_proof,
                 Some(error) => error.reason() == Some(h2::Reason::REFUSED_STREAM),
