@@ -20,6 +20,7 @@ use super::body::Body;
 use super::report::Report;
 use super::request::{Options, Request, Target};
 use crate::client::transport::custom::TransportError;
+use crate::client::transport::network;
 use crate::error::Error;
 use crate::invalid::{BoxError, Invalid};
 use crate::operation::LONGEST_BODY;
@@ -179,6 +180,11 @@ where
 
 /// Only hyper's and reqwest's errors can show that nothing was sent.
 fn unanswered(error: BoxError) -> Unanswered {
+    let error = match error.downcast() {
+        // This also drops its URL, whose query may be personal.
+        Ok(error) => return Unanswered::Passing(network::unanswered(*error)),
+        Err(other) => other,
+    };
     let is_unsent = causes(&error).any(|cause| {
         cause.downcast_ref().is_some_and(legacy::Error::is_connect)
             || cause.downcast_ref().is_some_and(reqwest::Error::is_connect)

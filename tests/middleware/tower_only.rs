@@ -8,9 +8,11 @@ use http_body_util::{BodyExt, Full};
 use onceward::Bytes;
 use onceward::http::{HeaderMap, Request, Response};
 use onceward::middleware::Report;
+use onceward::sandbox::Fault;
+use reqwest::redirect::Policy;
 use tower::{BoxError, Layer, Service, ServiceExt};
 
-use crate::support::{BODY, generic};
+use crate::support::{BODY, Kind, Rig, generic, reqwest_client};
 
 /// Answers 503, gets ready only so many times, and panics if it is called when it is not ready.
 #[derive(Default)]
@@ -68,4 +70,16 @@ async fn a_body_whose_trailers_would_be_lost_is_refused() {
     let report = send(&service, Body::new(body)).await;
     assert!(report.error().unwrap().to_string().contains("trailers"), "{report:?}");
     assert!(service.seen.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn reqwests_error_does_not_show_the_query() {
+    let (rig, http) = (Rig::new(Kind::Tower, [Fault::lose_request()]), reqwest_client(Policy::none()));
+    let service = tower::service_fn(move |request: Request<reqwest::Body>| {
+        let sending = http.execute(request.try_into().unwrap());
+        async { sending.await.map(Response::<reqwest::Body>::from) }
+    });
+    let request = rig.request("PATCH", "/shipments/1?email=ana").body(BODY.into()).unwrap();
+    let report = Report::of_service(&rig.http.layer.layer(service).oneshot(request).await).unwrap();
+    assert!(report.error().is_some() && !format!("{report:?}").contains("email"), "{report:?}");
 }
