@@ -22,7 +22,7 @@ use crate::client::credential::Secret;
 use crate::client::engine::{Sender, Sending};
 use crate::client::transport::BYTE_ORDER_MARK;
 use crate::client::transport::custom::{self, TransportError};
-use crate::client::transport::unsent::Witness;
+use crate::client::transport::unsent::Progress;
 use crate::dialect::when::Reply;
 use crate::error::{Error, Failure};
 use crate::history::Evidence;
@@ -188,7 +188,7 @@ impl<W: Wrapped> Attempts<'_, W> {
     /// Sends the request, and reads as much of the response as says what became of it.
     async fn exchange(&mut self, headers: HeaderMap) -> Result<Response<Body<W::Body>>, Unanswered> {
         let sent = self.wrapped.send(headers, self.request.body.clone()).await;
-        let mut response = sent.map_err(|unanswered| self.excuse(unanswered))?.map(Body::unread);
+        let mut response = sent.map_err(|unanswered| self.detect_unsent(unanswered))?.map(Body::unread);
         if let Some(limit) = self.to_read(&response) {
             let broken =
                 |error: <W::Body as HttpBody>::Error| Unanswered::Passing(TransportError::dropped(error));
@@ -198,11 +198,11 @@ impl<W: Wrapped> Attempts<'_, W> {
     }
 
     /// Takes the doubt from a request that the connection turned away unread.
-    fn excuse(&self, mut unanswered: Unanswered) -> Unanswered {
-        let witness =
-            Witness::unwatched(&self.request.method, self.request.body.as_ref().map_or(0, Bytes::len));
+    fn detect_unsent(&self, mut unanswered: Unanswered) -> Unanswered {
+        let progress =
+            Progress::unwatched(&self.request.method, self.request.body.as_ref().map_or(0, Bytes::len));
         if let Unanswered::Passing(error @ TransportError { cause: Cause::Dropped, .. }) = &mut unanswered
-            && witness.shows_unsent(&*error.source)
+            && progress.shows_unsent(&*error.source)
         {
             error.cause = Cause::NotSent;
         }

@@ -95,9 +95,10 @@ impl Middleware for IdempotencyLayer {
             options.resume = earlier.map(|earlier| earlier.operation.clone()).or(options.resume);
             let (headers, given) = (take(request.headers_mut()), body.clone());
             let mut ours = Request { method, path, headers, body, options };
-            let mut rest = Rest { request, stream, extensions, next, answered_from: None, in_doubt: None };
+            let mut rest =
+                Downstream { request, stream, extensions, next, answered_from: None, in_doubt: None };
             let result = self.run(&mut rest, &mut ours).await;
-            let Rest { request, extensions, answered_from, in_doubt, .. } = rest;
+            let Downstream { request, extensions, answered_from, in_doubt, .. } = rest;
             if let Some(operation) = in_doubt {
                 extensions.insert(InDoubt {
                     operation,
@@ -130,7 +131,7 @@ fn into_reqwest(response: http::Response<Body<reqwest::Body>>, url: Url) -> Resp
 }
 
 /// The later layers and the client.
-struct Rest<'extensions, 'next> {
+struct Downstream<'extensions, 'next> {
     /// Without its headers and its body.
     request: reqwest::Request,
     stream: Option<reqwest::Body>,
@@ -140,7 +141,7 @@ struct Rest<'extensions, 'next> {
     in_doubt: Option<Operation>,
 }
 
-impl Wrapped for Rest<'_, '_> {
+impl Wrapped for Downstream<'_, '_> {
     type Body = reqwest::Body;
 
     fn target(&self) -> (Method, String) {

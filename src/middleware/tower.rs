@@ -118,7 +118,7 @@ where
                 _ => (None, Some(body)),
             };
             let mut ours = Request { method, path, headers: take(&mut head.headers), body, options };
-            let mut rest = Rest { service, is_ready: true, head, stream, was_redirected: false };
+            let mut rest = Downstream { service, is_ready: true, head, stream, was_redirected: false };
             let (mut response, report) = layer.run(&mut rest, &mut ours).await?;
             response.extensions_mut().insert(report);
             Ok(response)
@@ -136,7 +136,7 @@ async fn read(body: impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin) 
 }
 
 /// The service below the layer.
-struct Rest<S, In> {
+struct Downstream<S, In> {
     service: S,
     is_ready: bool,
     /// Without its headers.
@@ -145,7 +145,7 @@ struct Rest<S, In> {
     was_redirected: bool,
 }
 
-impl<S, In, Out> Wrapped for Rest<S, In>
+impl<S, In, Out> Wrapped for Downstream<S, In>
 where
     S: Service<http::Request<In>, Response = Response<Out>, Error: Into<BoxError>, Future: Send> + Send,
     In: From<Bytes> + Send,

@@ -40,12 +40,12 @@ pub struct Operation(Arc<Inner>);
 
 struct Inner {
     request: Request,
-    history: Holder,
+    history: HistoryOwner,
 }
 
 /// What holds an operation's history.
 #[derive(Clone)]
-enum Holder {
+enum HistoryOwner {
     Key(IdempotencyKey),
     Keyless(Arc<SharedHistory>),
 }
@@ -70,8 +70,11 @@ pub(crate) struct Request {
 impl Operation {
     /// An operation whose history is its key's.
     pub(crate) fn new(request: Request) -> Self {
-        let keyless = || Holder::Keyless(Arc::new(SharedHistory::new(History::default())));
-        Self(Arc::new(Inner { history: request.key.clone().map_or_else(keyless, Holder::Key), request }))
+        let keyless = || HistoryOwner::Keyless(Arc::new(SharedHistory::new(History::default())));
+        Self(Arc::new(Inner {
+            history: request.key.clone().map_or_else(keyless, HistoryOwner::Key),
+            request,
+        }))
     }
 
     /// An operation from storage, whose key nothing else holds.
@@ -147,8 +150,8 @@ impl Operation {
 
     pub(crate) fn history(&self) -> &SharedHistory {
         match &self.0.history {
-            Holder::Key(key) => key.history(),
-            Holder::Keyless(history) => history,
+            HistoryOwner::Key(key) => key.history(),
+            HistoryOwner::Keyless(history) => history,
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 pub(super) struct Answer {
     pub status: StatusCode,
     /// A body of `Null` is sent as no body.
-    pub content: Result<Value, Problem>,
+    pub content: Result<Value, ApiError>,
     pub replayed: bool,
 }
 
@@ -21,15 +21,15 @@ impl Answer {
     }
 }
 
-impl From<Problem> for Answer {
-    fn from(problem: Problem) -> Self {
+impl From<ApiError> for Answer {
+    fn from(problem: ApiError) -> Self {
         Self { status: problem.status, content: Err(problem), replayed: false }
     }
 }
 
 /// A refusal.
 #[derive(Clone, Debug)]
-pub(super) struct Problem {
+pub(super) struct ApiError {
     status: StatusCode,
     message: &'static str,
     code: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct Problem {
     pub original: Option<String>,
 }
 
-impl Problem {
+impl ApiError {
     pub fn new(status: StatusCode, message: &'static str) -> Self {
         Self { status, message, code: None, original: None }
     }

@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Request;
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::keys::{Claim, Earlier};
 
 /// One provider's rules and objects.
@@ -17,16 +17,16 @@ pub(super) trait Api {
     }
 
     /// The key that a POST asks for, if it has one that counts.
-    fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem>;
+    fn claim(&self, request: &Request) -> Result<Option<Claim>, ApiError>;
 
     /// The answer to a key that is taken, or `None` to wait until the earlier request has finished.
     fn repeat(&self, earlier: Earlier<'_>) -> Option<Answer>;
 
     /// Runs a POST. A refusal must change nothing.
-    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem>;
+    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError>;
 
     /// Reads an object, or gives `None` where the provider keeps none.
-    fn get(&self, _request: &Request) -> Result<Option<Value>, Problem> {
+    fn get(&self, _request: &Request) -> Result<Option<Value>, ApiError> {
         Ok(None)
     }
 
@@ -36,7 +36,7 @@ pub(super) trait Api {
     }
 
     /// The body of a refusal.
-    fn envelope(&self, problem: &Problem, request_id: &str) -> Value;
+    fn envelope(&self, problem: &ApiError, request_id: &str) -> Value;
 
     fn request_id_header(&self) -> Option<&'static str>;
 }
@@ -69,25 +69,25 @@ pub(super) fn create(request: &Request, ids: &mut Ids) -> Value {
     echo(request.json(), json!({ "id": ids.next("obj") }))
 }
 
-pub(super) fn invalid(message: &'static str) -> Problem {
-    Problem::new(StatusCode::BAD_REQUEST, message)
+pub(super) fn invalid(message: &'static str) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, message)
 }
 
-pub(super) fn reused(status: StatusCode, code: &str) -> Problem {
-    Problem::new(status, "Another request has used this key.").with_code(code)
+pub(super) fn reused(status: StatusCode, code: &str) -> ApiError {
+    ApiError::new(status, "Another request has used this key.").with_code(code)
 }
 
-pub(super) fn in_progress(code: &str) -> Problem {
-    Problem::new(StatusCode::CONFLICT, "The first request with this key has not finished.").with_code(code)
+pub(super) fn in_progress(code: &str) -> ApiError {
+    ApiError::new(StatusCode::CONFLICT, "The first request with this key has not finished.").with_code(code)
 }
 
 /// The body, for an endpoint that reads its fields.
-pub(super) fn object(request: &Request) -> Result<Value, Problem> {
+pub(super) fn object(request: &Request) -> Result<Value, ApiError> {
     Some(request.json()).filter(Value::is_object).ok_or(invalid("The body is not a JSON object."))
 }
 
 /// The items of a batch.
-pub(super) fn items<'a>(body: &'a Value, field: &str) -> Result<&'a Vec<Value>, Problem> {
+pub(super) fn items<'a>(body: &'a Value, field: &str) -> Result<&'a Vec<Value>, ApiError> {
     body[field]
         .as_array()
         .filter(|items| !items.is_empty() && items.iter().all(Value::is_object))

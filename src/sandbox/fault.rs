@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::Request;
-use super::answer::Problem;
+use super::answer::ApiError;
 use crate::sync::lock;
 
 /// What goes wrong with one request. Give it to [`script`](super::Sandbox::script), or return it from
@@ -28,7 +28,7 @@ pub struct Fault {
 
 #[derive(Clone, Debug)]
 pub(super) enum Substitute {
-    Problem(Problem),
+    ApiError(ApiError),
     Raw(StatusCode, Bytes),
 }
 
@@ -92,7 +92,7 @@ impl Fault {
     /// If `status` does not have three digits.
     #[track_caller]
     pub fn status(status: u16) -> Self {
-        Self::instead(Substitute::Problem(injected(status)))
+        Self::instead(Substitute::ApiError(injected(status)))
     }
 
     /// Like [`status`](Self::status), with this error code.
@@ -102,7 +102,7 @@ impl Fault {
     /// If `status` does not have three digits.
     #[track_caller]
     pub fn problem(status: u16, code: impl Into<String>) -> Self {
-        Self::instead(Substitute::Problem(injected(status).with_code(code)))
+        Self::instead(Substitute::ApiError(injected(status).with_code(code)))
     }
 
     /// Nothing runs, and the answer is this status and exactly this body, with none of the provider's
@@ -146,8 +146,8 @@ fn status_code(status: u16) -> StatusCode {
 }
 
 #[track_caller]
-fn injected(status: u16) -> Problem {
-    Problem::new(status_code(status), "The sandbox injected this fault.")
+fn injected(status: u16) -> ApiError {
+    ApiError::new(status_code(status), "The sandbox injected this fault.")
 }
 
 type Chooser = Arc<Mutex<dyn FnMut(&Request) -> Option<Fault> + Send>>;

@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
 use super::Request;
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::{Api, Ids, create, echo, invalid, items, object, reused};
 use super::keys::{Claim, Earlier, FOR_EVER, Fingerprint, Slot};
 
@@ -26,15 +26,15 @@ pub(super) struct FomoPay {
 }
 
 impl FomoPay {
-    fn check(&self, payment: &Value, confirmed: bool) -> Result<(), Problem> {
+    fn check(&self, payment: &Value, confirmed: bool) -> Result<(), ApiError> {
         normalise(payment)?;
         let Some(recipient) = payment["recipient"].as_str().map(handle) else { return Ok(()) };
         if self.rejected.contains(&recipient) {
-            return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "This recipient cannot be paid.")
+            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "This recipient cannot be paid.")
                 .with_code("UNKNOWN_RECIPIENT"));
         }
         if self.risky.contains(&recipient) && !confirmed && !has_confirmations(payment) {
-            return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, "Confirm the risk and send again.")
+            return Err(ApiError::new(StatusCode::PRECONDITION_REQUIRED, "Confirm the risk and send again.")
                 .with_code("CONFIRMATION_REQUIRED"));
         }
         Ok(())
@@ -65,7 +65,7 @@ impl FomoPay {
 }
 
 impl Api for FomoPay {
-    fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
+    fn claim(&self, request: &Request) -> Result<Option<Claim>, ApiError> {
         let (required, bulk) = match request.segments()[..] {
             ["rewards"] => (true, false),
             ["payments"] => (false, false),
@@ -106,7 +106,7 @@ impl Api for FomoPay {
         Some(reused(StatusCode::CONFLICT, "DUPLICATE_PAYMENT").with_original(id).into())
     }
 
-    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {
+    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError> {
         let created = match request.segments()[..] {
             ["rewards" | "payments"] => {
                 let payment = object(request)?;
@@ -126,12 +126,12 @@ impl Api for FomoPay {
         Ok(self.answer(created, false))
     }
 
-    fn get(&self, request: &Request) -> Result<Option<Value>, Problem> {
+    fn get(&self, request: &Request) -> Result<Option<Value>, ApiError> {
         let ["payments", id] = request.segments()[..] else { return Ok(None) };
         Ok(self.payments.get(id).map(|payment| self.current(payment.clone())))
     }
 
-    fn envelope(&self, problem: &Problem, request_id: &str) -> Value {
+    fn envelope(&self, problem: &ApiError, request_id: &str) -> Value {
         let mut error = problem.fields(str::to_uppercase);
         error["request_id"] = json!(request_id);
         if let Some(id) = &problem.original {
@@ -152,7 +152,7 @@ pub(super) fn handle(recipient: &str) -> String {
 }
 
 /// What a payment means, without how it was written.
-fn normalise(payment: &Value) -> Result<Value, Problem> {
+fn normalise(payment: &Value) -> Result<Value, ApiError> {
     let mut fields: Value = COMPARED_AS_SENT.into_iter().map(|name| (name, payment[name].clone())).collect();
     fields["recipient"] = match &payment["recipient"] {
         Value::String(recipient) => json!(handle(recipient)),
@@ -166,7 +166,7 @@ fn normalise(payment: &Value) -> Result<Value, Problem> {
     Ok(fields)
 }
 
-fn amount(text: &str) -> Result<Value, Problem> {
+fn amount(text: &str) -> Result<Value, ApiError> {
     let amount = Decimal::from_str_exact(text).or_else(|_| Decimal::from_scientific(text));
     Ok(json!(amount.map_err(|_| invalid("The amount is not a decimal number."))?.normalize().to_string()))
 }

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::Request;
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::{Api, Ids, create, in_progress, reused};
 use super::keys::{Claim, DAY, Earlier, Fingerprint, Slot};
 
@@ -29,7 +29,7 @@ impl Api for Generic {
         request.secret_in(&self.secret_header)
     }
 
-    fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
+    fn claim(&self, request: &Request) -> Result<Option<Claim>, ApiError> {
         let key = match &self.key {
             KeyIn::Header(name) => request.header(name).map(str::to_owned),
             KeyIn::Field(name) => request.json()[name].as_str().map(str::to_owned),
@@ -48,11 +48,11 @@ impl Api for Generic {
         })
     }
 
-    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {
+    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError> {
         Ok(Answer::new(StatusCode::CREATED, create(request, ids)))
     }
 
-    fn envelope(&self, problem: &Problem, _request_id: &str) -> Value {
+    fn envelope(&self, problem: &ApiError, _request_id: &str) -> Value {
         problem.fields(str::to_lowercase)
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::invalid;
 use super::{Provider, Request};
 
@@ -30,7 +30,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub fn new(request: &Request, scope: &[&str], key: &str) -> Result<Self, Problem> {
+    pub fn new(request: &Request, scope: &[&str], key: &str) -> Result<Self, ApiError> {
         if !(1..=255).contains(&key.chars().count()) {
             return Err(invalid("An idempotency key has 1 to 255 characters."));
         }

@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Request;
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::{Api, Ids, create, echo, in_progress, items, object, reused};
 use super::keys::{Claim, DAY, Earlier, Fingerprint, Slot};
 
@@ -17,9 +17,9 @@ pub(super) struct OmniMessage {
 }
 
 impl OmniMessage {
-    fn send(&mut self, message: Value, ids: &mut Ids) -> Result<Value, Problem> {
+    fn send(&mut self, message: Value, ids: &mut Ids) -> Result<Value, ApiError> {
         if message["to"].as_str().is_some_and(|to| self.rejected.contains(to)) {
-            return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "This recipient cannot be reached.")
+            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "This recipient cannot be reached.")
                 .with_code("invalid_recipient"));
         }
         let message = echo(message, json!({ "id": ids.next("msg") }));
@@ -39,7 +39,7 @@ impl OmniMessage {
 }
 
 impl Api for OmniMessage {
-    fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
+    fn claim(&self, request: &Request) -> Result<Option<Claim>, ApiError> {
         let Some(key) = &request.key else { return Ok(None) };
         // The path is in neither the scope nor the comparison, since the documents name only the body.
         let slot = Slot::new(request, &[], key)?;
@@ -55,7 +55,7 @@ impl Api for OmniMessage {
         })
     }
 
-    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {
+    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError> {
         let (status, body) = match request.segments()[..] {
             ["messages"] => (StatusCode::ACCEPTED, self.send(object(request)?, ids)?),
             ["messages", "batch"] => {
@@ -78,7 +78,7 @@ impl Api for OmniMessage {
         Ok(Answer::new(status, body))
     }
 
-    fn envelope(&self, problem: &Problem, _request_id: &str) -> Value {
+    fn envelope(&self, problem: &ApiError, _request_id: &str) -> Value {
         json!({ "error": problem.fields(str::to_lowercase) })
     }
 

@@ -8,7 +8,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::{Api, Ids, echo};
 use super::fomopay::FomoPay;
 use super::generic::Generic;
@@ -60,7 +60,7 @@ impl Providers {
     pub fn admit(&mut self, request: &Request) -> Admission {
         let secret = self.apis.of(request.provider).secret(request);
         if secret.is_empty() || self.revoked.contains(secret) {
-            let problem = Problem::new(StatusCode::UNAUTHORIZED, "The bearer secret is missing or revoked.");
+            let problem = ApiError::new(StatusCode::UNAUTHORIZED, "The bearer secret is missing or revoked.");
             return Admission::Answer(problem.into());
         }
         if request.method != Method::POST {
@@ -117,7 +117,7 @@ impl Providers {
     }
 }
 
-fn perform(api: &mut dyn Api, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {
+fn perform(api: &mut dyn Api, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError> {
     let named_object = || {
         let id = request.segments().pop().unwrap_or_default();
         echo(request.json(), json!({ "id": percent_decode_str(id).decode_utf8_lossy() }))
@@ -127,6 +127,6 @@ fn perform(api: &mut dyn Api, request: &Request, ids: &mut Ids) -> Result<Answer
         Method::GET => Ok(Answer::new(StatusCode::OK, api.get(request)?.unwrap_or_else(named_object))),
         Method::PATCH => Ok(Answer::new(StatusCode::OK, named_object())),
         Method::DELETE => Ok(Answer::new(StatusCode::NO_CONTENT, Value::Null)),
-        _ => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET, POST, PATCH or DELETE.")),
+        _ => Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET, POST, PATCH or DELETE.")),
     }
 }

@@ -117,7 +117,7 @@ async fn serve(state: Arc<State>, request: http::Request<Incoming>) -> Result<Re
     };
     let render = |answer| lock(&state.providers).render(provider, answer);
     let mut response = match fault.substitute {
-        Some(Substitute::Problem(problem)) => render(problem.into()),
+        Some(Substitute::ApiError(problem)) => render(problem.into()),
         Some(Substitute::Raw(status, body)) => raw(status, body),
         None => render(answer.ok_or("request lost")?),
     };

@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Request;
-use super::answer::{Answer, Problem};
+use super::answer::{Answer, ApiError};
 use super::api::{Api, Ids, create, echo, invalid, object};
 use super::generic::Generic;
 use super::keys::{Claim, DAY, Earlier, Fingerprint, Slot};
@@ -21,10 +21,10 @@ pub(super) struct Unplug {
 }
 
 impl Unplug {
-    fn credit_order(&mut self, body: Value, ids: &mut Ids) -> Result<Value, Problem> {
+    fn credit_order(&mut self, body: Value, ids: &mut Ids) -> Result<Value, ApiError> {
         let external_id = id_in(&body, "external_order_id");
         if let Some(original) = external_id.as_ref().and_then(|id| self.credited.get(id)) {
-            return Err(Problem::new(StatusCode::CONFLICT, "An order has this external_order_id.")
+            return Err(ApiError::new(StatusCode::CONFLICT, "An order has this external_order_id.")
                 .with_code("order_already_exists")
                 .with_original(original));
         }
@@ -37,7 +37,7 @@ impl Unplug {
         Ok(order)
     }
 
-    fn issue_token(&mut self, request: &Request, ids: &mut Ids) -> Result<Value, Problem> {
+    fn issue_token(&mut self, request: &Request, ids: &mut Ids) -> Result<Value, ApiError> {
         let member = id_in(&request.json(), "member_id").ok_or(invalid("A token needs a member_id."))?;
         let token = ids.next("sandbox_member_token");
         self.members.insert(token.clone(), member);
@@ -46,7 +46,7 @@ impl Unplug {
 }
 
 impl Api for Unplug {
-    fn claim(&self, request: &Request) -> Result<Option<Claim>, Problem> {
+    fn claim(&self, request: &Request) -> Result<Option<Claim>, ApiError> {
         let key = match &request.key {
             Some(key) => key,
             None if requires_key(request) => {
@@ -69,7 +69,7 @@ impl Api for Unplug {
         Generic::default().repeat(earlier)
     }
 
-    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, Problem> {
+    fn post(&mut self, request: &Request, ids: &mut Ids) -> Result<Answer, ApiError> {
         let created = match request.segments()[..] {
             ["orders"] => self.credit_order(object(request)?, ids)?,
             ["member_tokens"] => self.issue_token(request, ids)?,
@@ -78,10 +78,10 @@ impl Api for Unplug {
         Ok(Answer::new(StatusCode::CREATED, created))
     }
 
-    fn get(&self, request: &Request) -> Result<Option<Value>, Problem> {
+    fn get(&self, request: &Request) -> Result<Option<Value>, ApiError> {
         let ["orders", id] = request.segments()[..] else { return Ok(None) };
         let order =
-            self.orders.get(id).ok_or(Problem::new(StatusCode::NOT_FOUND, "No order has this id."))?;
+            self.orders.get(id).ok_or(ApiError::new(StatusCode::NOT_FOUND, "No order has this id."))?;
         Ok(Some(order.clone()))
     }
 
@@ -89,7 +89,7 @@ impl Api for Unplug {
         true
     }
 
-    fn envelope(&self, problem: &Problem, _request_id: &str) -> Value {
+    fn envelope(&self, problem: &ApiError, _request_id: &str) -> Value {
         let mut body = problem.fields(str::to_lowercase);
         if let Some(id) = &problem.original {
             body["order_id"] = json!(id);

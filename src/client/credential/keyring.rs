@@ -6,7 +6,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use tokio::time::Instant;
 
-use super::oauth::Life;
+use super::oauth::Lifetime;
 use super::secret::{Scheme, Secret};
 use super::{Credential, Refresh};
 use crate::account::Account;
@@ -16,7 +16,7 @@ use crate::problem::Source;
 use crate::sync::lock;
 
 /// While a token still works, a source that has failed is left alone for this long.
-const REST: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keyring {
     shared: Arc<Shared>,
@@ -24,11 +24,11 @@ pub(crate) struct Keyring {
     current: Mutex<Arc<Secret>>,
     refresh: Option<Refresh>,
     /// Holding the lock is the right to ask the source.
-    asked: tokio::sync::Mutex<Option<Asked>>,
+    asked: tokio::sync::Mutex<Option<LastRefresh>>,
 }
 
 /// When the source last answered, and how.
-struct Asked {
+struct LastRefresh {
     at: Instant,
     result: Result<(), Source>,
 }
@@ -70,7 +70,7 @@ impl Keyring {
         self.replace(secret, None)
     }
 
-    fn replace(&self, secret: &SecretString, life: Option<Life>) -> Result<(), Invalid> {
+    fn replace(&self, secret: &SecretString, life: Option<Lifetime>) -> Result<(), Invalid> {
         let mut current = lock(&self.current);
         let next = Secret::new(secret, &self.scheme, &self.shared.dialect, Account::clone(&current.account))?;
         if next.header != current.header || life.is_some() {
@@ -87,10 +87,10 @@ impl Keyring {
         let mut asked = self.asked.lock().await;
         if !replaced() {
             match &*asked {
-                Some(Asked { at, result }) if *at > sent => result.clone()?,
+                Some(LastRefresh { at, result }) if *at > sent => result.clone()?,
                 _ => {
                     let result = self.ask().await.map_err(Source::from);
-                    *asked = Some(Asked { at: Instant::now(), result: result.clone() });
+                    *asked = Some(LastRefresh { at: Instant::now(), result: result.clone() });
                     result?;
                 }
             }
@@ -109,9 +109,9 @@ impl Keyring {
     }
 
     /// Whether nobody is asking the source, and it has not just failed.
-    pub(super) fn is_rested(&self) -> bool {
+    pub(super) fn may_ask(&self) -> bool {
         self.asked.try_lock().is_ok_and(|asked| {
-            asked.as_ref().is_none_or(|last| last.result.is_ok() || last.at.elapsed() >= REST)
+            asked.as_ref().is_none_or(|last| last.result.is_ok() || last.at.elapsed() >= RETRY_AFTER)
         })
     }
 }

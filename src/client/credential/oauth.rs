@@ -46,12 +46,12 @@ pub struct OAuth {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Life {
+pub(super) struct Lifetime {
     pub renew_at: SystemTime,
     pub expires_at: SystemTime,
 }
 
-impl Life {
+impl Lifetime {
     /// That of the token that a client has before its first.
     pub const OVER: Self = Self { renew_at: UNIX_EPOCH, expires_at: UNIX_EPOCH };
 }
@@ -114,7 +114,7 @@ impl OAuth {
         Scope(fingerprint(&parts))
     }
 
-    pub(super) async fn fetch(&self, shared: &Shared) -> Result<(SecretString, Life), NoToken> {
+    pub(super) async fn fetch(&self, shared: &Shared) -> Result<(SecretString, Lifetime), NoToken> {
         let passing = |what| NoToken { what, is_refusal: false };
         let unusable = |why: Invalid| passing(format!("cannot be asked: {why}"));
         let url = shared.connection.token_url(&self.token_url).map_err(unusable)?;
@@ -135,7 +135,7 @@ impl OAuth {
         let life = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(1.0)).ok());
         let life = life.map_or(LONGEST_LIFE, |life| life.min(LONGEST_LIFE));
         let expires_at = asked_at + life;
-        Ok((token.into(), Life { renew_at: expires_at - RENEW_AHEAD.min(life / 4), expires_at }))
+        Ok((token.into(), Lifetime { renew_at: expires_at - RENEW_AHEAD.min(life / 4), expires_at }))
     }
 
     fn request(&self) -> Result<(HeaderMap, String), Invalid> {

@@ -22,7 +22,7 @@ impl Client {
             let renewed = timeout_at(limit, self.keyring().refresh(&token, began)).await;
             let late = |_| Err(BoxError::from("no token came in time").into());
             renewed.unwrap_or_else(late).map_err(without_token)?;
-        } else if token.is_due(now) && self.keyring().is_rested() {
+        } else if token.is_due(now) && self.keyring().may_ask() {
             let client = self.clone();
             let renewal = async move {
                 if let Err(error) = client.keyring().refresh(&token, began).await {

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem::Finder;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::oauth::{Life, OAuth};
+use super::oauth::{Lifetime, OAuth};
 use crate::account::Account;
 use crate::dialect::Dialect;
 use crate::fingerprint::{Scope, fingerprint};
@@ -53,7 +53,7 @@ pub(crate) struct Secret {
     /// When this client moved into the scope, if it was in another before.
     pub(super) scope_since: Option<SystemTime>,
     /// Only an OAuth token has one.
-    pub(super) life: Option<Life>,
+    pub(super) life: Option<Lifetime>,
 }
 
 impl Secret {
@@ -117,7 +117,7 @@ impl Secret {
             scope,
             account: account.into(),
             scope_since: None,
-            life: matches!(scheme, Scheme::OAuth(_)).then_some(Life::OVER),
+            life: matches!(scheme, Scheme::OAuth(_)).then_some(Lifetime::OVER),
         };
         secret.account.name.as_deref().map_or(Ok(()), |name| secret.check_account_name(name))?;
         Ok(secret)

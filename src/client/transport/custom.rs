@@ -76,15 +76,16 @@ impl From<TransportError> for AttemptResult {
     }
 }
 
-type Sending<'a> = Pin<Box<dyn Future<Output = Result<http::Response<Bytes>, TransportError>> + Send + 'a>>;
+type SendFuture<'a> =
+    Pin<Box<dyn Future<Output = Result<http::Response<Bytes>, TransportError>> + Send + 'a>>;
 
 /// [`Transport`], in a form that can be boxed.
 pub(crate) trait DynTransport: Send + Sync {
-    fn send_boxed(&self, request: http::Request<Bytes>) -> Sending<'_>;
+    fn send_boxed(&self, request: http::Request<Bytes>) -> SendFuture<'_>;
 }
 
 impl<T: Transport> DynTransport for T {
-    fn send_boxed(&self, request: http::Request<Bytes>) -> Sending<'_> {
+    fn send_boxed(&self, request: http::Request<Bytes>) -> SendFuture<'_> {
         Box::pin(self.send(request))
     }
 }

@@ -15,7 +15,7 @@ use http::{HeaderMap, HeaderName, Method};
 use url::Url;
 
 use self::custom::{BoxTransport, TransportError};
-use self::network::{Customise, Network, Recipe};
+use self::network::{Customise, HttpConfig, Network};
 use super::credential::Secret;
 use crate::dialect::when::Reply;
 use crate::dialect::{Dialect, KeyPlace};
@@ -48,8 +48,8 @@ pub(crate) struct Connection {
     pub base: Url,
     /// The client's own, for every request.
     pub headers: Headers,
-    carrier: Carrier,
-    recipe: Arc<Recipe>,
+    backend: Backend,
+    config: Arc<HttpConfig>,
     allow_plain_http: bool,
     before_attempt: Vec<BeforeAttempt>,
     pub auth_header: HeaderName,
@@ -59,7 +59,7 @@ pub(crate) struct Connection {
     pub answer_limit: usize,
 }
 
-enum Carrier {
+enum Backend {
     Network(Network),
     Custom(BoxTransport),
     Wrapped,
@@ -88,11 +88,11 @@ impl Connection {
         if custom.is_some() && !customise.is_empty() {
             return Err(Invalid::Setting("`http` does not apply to a transport of your own".into()));
         }
-        let recipe = Arc::new(Recipe::new(timeout, customise));
-        let carrier = match custom {
-            Some(custom) => Carrier::Custom(custom),
-            None if wraps_client => Carrier::Wrapped,
-            None => Carrier::Network(Network::new(dialect, &base, recipe.clone())?),
+        let config = Arc::new(HttpConfig::new(timeout, customise));
+        let backend = match custom {
+            Some(custom) => Backend::Custom(custom),
+            None if wraps_client => Backend::Wrapped,
+            None => Backend::Network(Network::new(dialect, &base, config.clone())?),
         };
         let name = |name: &str| HeaderName::try_from(name).expect("the dialect's headers have been checked");
         let key_header = match &dialect.key_place {
@@ -103,8 +103,8 @@ impl Connection {
         let mut connection = Self {
             base,
             headers: Headers::default(),
-            carrier,
-            recipe,
+            backend,
+            config,
             allow_plain_http,
             before_attempt,
             auth_header: name(&dialect.auth.0),
@@ -130,13 +130,13 @@ impl Connection {
     ) -> Result<Reply, TransportError> {
         let (frozen, limit) = (operation.request(), self.answer_limit);
         // Each is begun before it is awaited, so that this future holds no headers.
-        let received = match &self.carrier {
-            Carrier::Network(network) => {
+        let received = match &self.backend {
+            Backend::Network(network) => {
                 let sending =
                     network.send(&self.base, frozen, self.signed_headers(operation, secret)?, limit);
                 sending.await?
             }
-            Carrier::Custom(custom) => {
+            Backend::Custom(custom) => {
                 let sending = custom::send(
                     custom,
                     self.request(frozen, self.signed_headers(operation, secret)?)?,
@@ -144,7 +144,7 @@ impl Connection {
                 );
                 sending.await?
             }
-            Carrier::Wrapped => unreachable!("a middleware makes its own attempts"),
+            Backend::Wrapped => unreachable!("a middleware makes its own attempts"),
         };
         Ok(self.reply(received, secret, holds_secret))
     }
@@ -196,11 +196,11 @@ impl Connection {
         headers: HeaderMap,
         form: String,
     ) -> Result<Received, TransportError> {
-        if let Carrier::Custom(custom) = &self.carrier {
+        if let Backend::Custom(custom) = &self.backend {
             let request = custom::request(Method::POST, url.as_str(), headers, form.into())?;
             return custom::send(custom, request, LONGEST_TOKEN_ANSWER).await;
         }
-        let http = self.recipe.build(&url).map_err(TransportError::not_sent)?;
+        let http = self.config.build(&url).map_err(TransportError::not_sent)?;
         let response =
             http.post(url).headers(headers).body(form).send().await.map_err(network::unanswered)?;
         network::receive(response, LONGEST_TOKEN_ANSWER).await

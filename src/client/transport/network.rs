@@ -10,7 +10,7 @@ use url::Url;
 use super::Received;
 use super::base_url::{is_loopback, join};
 use super::custom::TransportError;
-use super::unsent::Witness;
+use super::unsent::Progress;
 use crate::dialect::Dialect;
 use crate::invalid::Invalid;
 use crate::operation::Request;
@@ -46,11 +46,11 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn new(dialect: &Dialect, base: &Url, recipe: Arc<Recipe>) -> Result<Self, Invalid> {
+    pub fn new(dialect: &Dialect, base: &Url, config: Arc<HttpConfig>) -> Result<Self, Invalid> {
         let fixed = dialect.endpoints().iter().filter_map(|endpoint| endpoint.template());
         let urls = fixed.filter(|path| !path.contains('{')).map(|path| (path, join(base, path))).collect();
-        let (http, base) = (recipe.build(base)?, base.clone());
-        Ok(Self { http, blocking: LazyLock::new(Box::new(move || recipe.build(&base))), urls })
+        let (http, base) = (config.build(base)?, base.clone());
+        Ok(Self { http, blocking: LazyLock::new(Box::new(move || config.build(&base))), urls })
     }
 
     pub fn send(
@@ -66,13 +66,13 @@ impl Network {
         };
         let mut request = reqwest::Request::new(frozen.method.clone(), url);
         *request.headers_mut() = headers;
-        let witness;
-        (*request.body_mut(), witness) = Witness::watch(frozen);
+        let progress;
+        (*request.body_mut(), progress) = Progress::watch(frozen);
         let http = if RUNS_BLOCKING_CALLS.get() { self.blocking.as_ref() } else { Ok(&self.http) };
         let pending = http.map(|http| http.execute(request));
         async move {
             let pending = pending.map_err(|why| TransportError::not_sent(why.to_string()))?;
-            let response = pending.await.map_err(|error| match witness.shows_unsent(&error) {
+            let response = pending.await.map_err(|error| match progress.shows_unsent(&error) {
                 true => TransportError { cause: Cause::NotSent, source: error.without_url().into() },
                 false => unanswered(error),
             })?;
@@ -115,13 +115,13 @@ pub(crate) fn unanswered(error: reqwest::Error) -> TransportError {
 }
 
 /// How this client's reqwest clients are built.
-pub(super) struct Recipe {
+pub(super) struct HttpConfig {
     attempt_timeout: Duration,
     /// Behind a lock only because users' closures need not be `Sync`.
     customise: Mutex<Vec<Customise>>,
 }
 
-impl Recipe {
+impl HttpConfig {
     pub fn new(attempt_timeout: Duration, customise: Vec<Customise>) -> Self {
         Self { attempt_timeout, customise: Mutex::new(customise) }
     }

@@ -22,7 +22,7 @@ use crate::operation::Request;
 const SAYS_NOTHING: usize = 4;
 
 /// What is known of how far a request got.
-pub(crate) enum Witness {
+pub(crate) enum Progress {
     /// Its head alone can change nothing.
     HeadIsHarmless,
     /// Set once hyper has begun on its body.
@@ -41,8 +41,8 @@ tokio::task_local! {
 #[error("it was too late to send it")]
 struct TooLate;
 
-impl Witness {
-    /// The body to send, and its witness.
+impl Progress {
+    /// The body to send, and its progress.
     pub fn watch(request: &Request) -> (Option<reqwest::Body>, Self) {
         let (rest, permit) = (request.body.clone(), PERMIT.try_get().ok());
         let says_something = rest.len() > SAYS_NOTHING;
