@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::Method;
 use hyper::body::{Body, Frame, SizeHint};
 
 use crate::operation::Request;
@@ -58,7 +57,8 @@ impl Progress {
     }
 
     /// For a request that another client sends, with a body of this length.
-    pub fn unwatched(method: &Method, length: usize) -> Self {
+    #[cfg(any(feature = "reqwest-middleware", feature = "tower"))]
+    pub fn unwatched(method: &http::Method, length: usize) -> Self {
         if length > SAYS_NOTHING || method.is_safe() {
             Self::HeadIsHarmless
         } else {
