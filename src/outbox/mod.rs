@@ -119,7 +119,7 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// Also [`Error::OlderFormat`] if the tables are only to be verified, and are missing or out of date.
     pub async fn new_with(pool: Pool<DB>, options: &Options) -> Result<Self, Error> {
-        let tables = Tables::new(pool, options.checked_schema::<DB>()?, options.clock.clone());
+        let tables = Tables::new(pool, options.checked_schema::<DB>()?, options.clock.clone()).await?;
         if options.verify_only {
             tables.verify().await?
         } else {

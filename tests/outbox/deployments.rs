@@ -56,6 +56,17 @@ async fn everything_works_through_pgbouncer() {
         Ok(Postgres::sql(database, "SELECT 1::bigint").await.map(drop)?)
     };
     queue.worker().on_end(hook).drain().await.unwrap();
+    // The worker's pool may go straight to the server, while the application's transactions go through the pooler.
+    let direct =
+        PgOutbox::connect_with(&server_url(), &options).await.unwrap().queue("other", &omni).unwrap();
+    let mut transaction = outbox.begin().await.unwrap();
+    direct.enqueue(&mut transaction, write(&omni, "a")).await.unwrap();
+    assert_eq!(
+        Postgres::sql(&mut transaction, "SELECT count(*) FROM pg_prepared_statements").await.unwrap(),
+        [0]
+    );
+    transaction.commit().await.unwrap();
+
     let rejected = outbox.list(State::Rejected, None, 999).await.unwrap();
     outbox.apply(&rejected, &Action::Dismiss, Some("seen")).await.unwrap();
     assert_eq!(
@@ -101,7 +112,10 @@ async fn exported_migrations_serve_a_role_that_can_create_nothing() {
         transaction.commit().await.unwrap();
         queue.worker().drain().await.unwrap();
         queue.send(write(&omni, "c")).await.unwrap();
-        assert_eq!((outbox.forget(Search::new(), Duration::ZERO).await.unwrap(), sandbox.ledger().len()), (3, 3));
+        assert_eq!(
+            (outbox.forget(Search::new(), Duration::ZERO).await.unwrap(), sandbox.ledger().len()),
+            (3, 3)
+        );
     })
     .await;
 }

@@ -45,6 +45,8 @@ pub trait Driver: Database<Row: Columns> {
     /// Whether that can differ from ours.
     const HAS_OWN_CLOCK: bool = false;
     const HAS_SCHEMAS: bool = false;
+    /// A query that yields a row only if no pooler stands between us and the database.
+    const IF_DIRECT: &str = "SELECT 1";
     /// A row's identity in a table that has no key.
     const ROW_ID: &str;
     /// A query for the integers in the JSON array `$1`.
@@ -96,6 +98,7 @@ pub trait Driver: Database<Row: Columns> {
         connection: &mut Self::Connection,
         sql: String,
         arguments: Option<Self::Arguments>,
+        pool_is_direct: bool,
     ) -> BoxFuture<'_, Result<Ran<Self>, sqlx::Error>>;
 }
 

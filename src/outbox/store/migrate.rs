@@ -60,7 +60,7 @@ impl<DB: Store> Tables<DB> {
         let format =
             transaction.script("SELECT max(format) FROM onceward_migrations".into()).await?[0].number(0)?;
         for script in scripts::<DB>(self.schema.as_deref()).into_iter().skip(format.try_into().unwrap_or(0)) {
-            DB::run(transaction.connection(), script, None).await?;
+            DB::run(transaction.connection(), script, None, false).await?;
         }
         transaction.commit().await?;
         drop(session);

@@ -40,6 +40,8 @@ pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 /// Where the tables are.
 pub(super) struct Tables<DB: Store> {
     pub pool: Pool<DB>,
+    /// The pool leads straight to the database.
+    is_direct: bool,
     pub schema: Option<String>,
     /// A test's, which stands in for the database's clock and for ours.
     pub clock: Option<Clock>,
@@ -71,9 +73,11 @@ pub(super) struct Transaction<'a, DB: Store> {
 }
 
 impl<DB: Store> Tables<DB> {
-    pub fn new(pool: Pool<DB>, schema: Option<&str>, clock: Option<Clock>) -> Self {
-        let (enqueued, own_hooks, enqueue_statement) = Default::default();
-        Self { pool, schema: schema.map(Into::into), clock, enqueued, own_hooks, enqueue_statement }
+    pub async fn new(pool: Pool<DB>, schema: Option<&str>, clock: Option<Clock>) -> Result<Self> {
+        let (schema, (enqueued, own_hooks, enqueue_statement)) = (schema.map(Into::into), Default::default());
+        let tables = Self { pool, is_direct: false, schema, clock, enqueued, own_hooks, enqueue_statement };
+        let is_direct = !tables.session().await?.read(DB::IF_DIRECT.into()).await?.is_empty();
+        Ok(Self { is_direct, ..tables })
     }
 
     pub fn local_now(&self) -> Millis {
@@ -100,7 +104,7 @@ impl<DB: Store> Tables<DB> {
         sql: String,
         arguments: Option<DB::Arguments>,
     ) -> Result<(Vec<DB::Row>, u64)> {
-        DB::run(connection, qualified(sql, self.schema.as_deref()), arguments).await
+        DB::run(connection, qualified(sql, self.schema.as_deref()), arguments, self.is_direct).await
     }
 
     /// Runs a statement that reads `cells` as a table named `batch`, with these `columns`. The first is never null.

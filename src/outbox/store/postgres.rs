@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgQueryResult, PgRow};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgQueryResult};
 use sqlx::{Arguments, AssertSqlSafe, Connection, Executor, PgConnection, Pool, Postgres, Transaction};
 
-use super::driver::{self, Driver, Purpose, Store, has_code};
+use super::driver::{self, Driver, Purpose, Ran, Store, has_code};
 use super::parameter::Parameter;
 
 impl Store for Postgres {}
@@ -27,6 +27,9 @@ impl Driver for Postgres {
     const TRY_SHARE: &str = "FOR SHARE OF t SKIP LOCKED";
     const HAS_OWN_CLOCK: bool = true;
     const HAS_SCHEMAS: bool = true;
+    // sqlx names this parameter when it connects. A pooler refuses it, ignores it or passes it on with `SET`.
+    const IF_DIRECT: &str =
+        "SELECT 1 FROM pg_settings WHERE name = 'extra_float_digits' AND source = 'client'";
     const ROW_ID: &str = "ctid";
     const INTEGERS: &str = "SELECT unnest(translate($1, '[]', '{}')::bigint[])";
     const POLL: Duration = Duration::from_millis(15);
@@ -35,13 +38,18 @@ impl Driver for Postgres {
 
     fn open(url: &str, _create: bool) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {
         Box::pin(async move {
-            // PgBouncer refuses this parameter, and it has been the server's default since version 12.
-            let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
+            let mut options = url.parse::<PgConnectOptions>()?;
             let pool = PgPoolOptions::new().after_connect(|connection, _| {
                 Box::pin(async move { connection.execute(AssertSqlSafe(durable(false))).await.map(drop) })
             });
             // A pool would go on trying for half a minute, and then not say what was wrong.
-            PgConnection::connect_with(&options).await?.close().await?;
+            let mut first = PgConnection::connect_with(&options).await;
+            // PgBouncer refuses this parameter, which has had no effect since version 12.
+            if first.as_ref().is_err_and(|error| error.to_string().contains("extra_float_digits")) {
+                options = options.extra_float_digits(None);
+                first = PgConnection::connect_with(&options).await;
+            }
+            first?.close().await?;
             Ok(pool.connect_lazy_with(options))
         })
     }
@@ -122,20 +130,38 @@ impl Driver for Postgres {
     }
 
     fn enqueue(columns: &str, values: &str, many: bool) -> String {
-        let unless_taken =
-            "ON CONFLICT (key, slot) WHERE key IS NOT NULL DO NOTHING RETURNING id::text, slot";
-        if many {
+        let (write, is_first, arrival, receipts) = match many {
+            false => (
+                format!("({columns}) SELECT {values} FROM batch"),
+                "true",
+                "due_at, id FROM entry",
+                "coalesce((SELECT id::text FROM added), {repeat}) AS receipt, slot FROM batch",
+            ),
             // Numbered in the caller's order, but inserted in one that all callers share, so that none deadlock.
-            format!(
-                "INSERT INTO onceward_writes (id, {columns}) SELECT id, {values}
-                FROM (SELECT nextval('onceward_writes_id_seq') AS id, * FROM batch) batch ORDER BY slot {unless_taken}"
-            )
-        } else {
-            format!(
-                ", added AS (INSERT INTO onceward_writes ({columns}) SELECT {values} FROM batch {unless_taken})
-                SELECT coalesce((SELECT id FROM added), {{repeat}}) AS receipt, slot FROM batch"
-            )
-        }
+            true => (
+                format!(
+                    "(id, {columns}) SELECT id, {values}
+                    FROM (SELECT nextval('onceward_writes_id_seq') AS id, * FROM batch) batch ORDER BY slot"
+                ),
+                "group_id IS NULL OR id = min(id) OVER (PARTITION BY group_id)",
+                "min(due_at), min(id) FROM entry WHERE due_at IS NOT NULL GROUP BY queue, lane",
+                "id::text, slot FROM added",
+            ),
+        };
+        // An entry waits from the start only behind one that commits with it, since any other could end before this
+        // one is visible, and so never wake it.
+        let copied = "id, queue, urgent, not_before, expires_at, group_id, doubt_since, unanswered_at, scope";
+        format!(
+            ", added AS (INSERT INTO onceward_writes {write} ON CONFLICT (key, slot) WHERE key IS NOT NULL DO NOTHING
+                RETURNING {copied}, enqueued_at, slot),
+            entry AS (INSERT INTO onceward_entries ({copied}, stated_since, lane, due_at, position)
+                SELECT {copied}, doubt_since, CASE WHEN urgent = 1 THEN 'urgent' ELSE 'fresh' END,
+                    CASE WHEN {is_first} THEN greatest(enqueued_at, not_before) END, CASE WHEN group_id IS NOT NULL THEN id END
+                FROM added {in_order} RETURNING id, queue, lane, due_at),
+            arrival AS (INSERT INTO onceward_arrivals SELECT queue, lane, {arrival})
+            SELECT {receipts}",
+            in_order = if many { "ORDER BY id" } else { "" }
+        )
     }
 
     fn repeat(doubt_since: &str) -> Option<String> {
@@ -148,9 +174,16 @@ impl Driver for Postgres {
         connection: &mut PgConnection,
         sql: String,
         arguments: Option<PgArguments>,
-    ) -> BoxFuture<'_, Result<(Vec<PgRow>, u64), sqlx::Error>> {
-        // A pooler may not carry prepared statements, so we prepare only where the application already has.
-        let prepare = connection.cached_statements_size() > 0;
-        driver::run(connection, sql, arguments, prepare, PgQueryResult::rows_affected)
+        pool_is_direct: bool,
+    ) -> BoxFuture<'_, Result<Ran<Self>, sqlx::Error>> {
+        Box::pin(async move {
+            // A pooler may not carry prepared statements, and a user's transaction may come from another pool than
+            // ours. So we prepare only where something already has, or where this connection has no pooler.
+            let prepare = connection.cached_statements_size() > 0
+                || (pool_is_direct
+                    && arguments.is_some()
+                    && !connection.fetch_all(Self::IF_DIRECT).await?.is_empty());
+            driver::run(connection, sql, arguments, prepare, PgQueryResult::rows_affected).await
+        })
     }
 }

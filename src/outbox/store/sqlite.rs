@@ -104,6 +104,7 @@ impl Driver for Sqlite {
         connection: &mut SqliteConnection,
         sql: String,
         arguments: Option<SqliteArguments>,
+        _pool_is_direct: bool,
     ) -> BoxFuture<'_, Result<(Vec<SqliteRow>, u64), sqlx::Error>> {
         driver::run(connection, sql, arguments, true, SqliteQueryResult::rows_affected)
     }

@@ -73,7 +73,8 @@ impl<DB: Store> Tables<DB> {
 
     pub async fn enqueue_one(&self, connection: &mut DB::Connection, given: &Given<'_>) -> Result<String> {
         let (rows, _) =
-            DB::run(connection, self.enqueue_statement(given).into(), Some(DB::bind(given)?)).await?;
+            DB::run(connection, self.enqueue_statement(given).into(), Some(DB::bind(given)?), self.is_direct)
+                .await?;
         rows.first().map(|row| row.string(0)).transpose()?.flatten().ok_or(sqlx::Error::RowNotFound)
     }
 

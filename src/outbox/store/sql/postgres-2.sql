@@ -183,26 +183,6 @@ CREATE INDEX onceward_repeats_of ON onceward_repeats (entry);
 CREATE INDEX onceward_tags_of ON onceward_tags (entry);
 CREATE INDEX onceward_events_of ON onceward_events (entry, queue);
 
--- Makes enqueueing one statement. An entry waits from the start only behind one that commits with it, since
--- any other could end before this one is visible, and so never wake it.
-CREATE FUNCTION onceward_enqueued() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    WITH entry AS (
-        INSERT INTO onceward_entries (id, queue, lane, due_at, urgent, not_before, expires_at, group_id, position,
-            doubt_since, stated_since, unanswered_at, scope)
-        SELECT id, queue, CASE WHEN urgent = 1 THEN 'urgent' ELSE 'fresh' END,
-            CASE WHEN group_id IS NULL OR id = min(id) OVER (PARTITION BY group_id) THEN greatest(enqueued_at, not_before) END,
-            urgent, not_before, expires_at, group_id, CASE WHEN group_id IS NOT NULL THEN id END,
-            doubt_since, doubt_since, unanswered_at, scope
-        FROM added RETURNING id, queue, lane, due_at
-    )
-    INSERT INTO onceward_arrivals SELECT queue, lane, min(due_at), min(id) FROM entry WHERE due_at IS NOT NULL GROUP BY queue, lane;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER "onceward_enqueued" AFTER INSERT ON onceward_writes
-REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION onceward_enqueued();
-
 CREATE FUNCTION onceward_tagged() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO onceward_tags SELECT json_array_elements_text(NEW.tags::json), NEW.id;
