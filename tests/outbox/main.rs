@@ -132,7 +132,8 @@ suite! {
         a_key_binds_and_comes_back_from_a_row_with_its_age
         format_1_entries_that_were_with_a_worker_keep_their_guards
         a_later_format_that_only_adds_can_be_used
-        a_migrated_queue_with_nothing_pending_can_requeue;
+        a_migrated_queue_with_nothing_pending_can_requeue
+        format_2_opens_whole;
     secrets:
         a_revoked_secret_pauses_delivery_until_it_is_replaced
         a_secret_that_can_refresh_does_not_pause

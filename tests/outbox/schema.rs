@@ -1,7 +1,7 @@
 //! Migrations, stored formats, pools and keys in users' own rows.
 
 use futures_util::future::try_join_all;
-use onceward::outbox::{Error, Filter, Outbox, State};
+use onceward::outbox::{Error, Filter, Outbox, Search, State};
 use onceward::sandbox::Sandbox;
 use onceward::unplug::OrderOutcome;
 use serde_json::json;
@@ -41,7 +41,7 @@ pub async fn our_pool_is_durable_and_the_users_is_left_as_it_was<DB: TestStore>(
     assert_eq!((settings().await, rig.counts()), (before, (3, 3)));
 }
 
-/// The fixtures were dumped from the first release, and are never changed.
+/// Each fixture was dumped from the release that brought its format, and is never changed.
 pub async fn format_1_opens_whole<DB: TestStore>() {
     let ((url, _database), sandbox) = (DB::fresh().await, Sandbox::start().unwrap());
     DB::sql(&mut DB::small_pool(&url).await.acquire().await.unwrap(), DB::FORMAT_1).await.unwrap();
@@ -146,4 +146,39 @@ pub async fn a_migrated_queue_with_nothing_pending_can_requeue<DB: TestStore>() 
     queue.requeue(2.into()).await.unwrap();
     queue.worker().drain().await.unwrap();
     assert_eq!(sandbox.requests().len(), 1);
+}
+
+pub async fn format_2_opens_whole<DB: TestStore>() {
+    let ((url, _database), sandbox) = (DB::fresh().await, Sandbox::start().unwrap());
+    DB::sql(&mut DB::small_pool(&url).await.acquire().await.unwrap(), DB::FORMAT_2).await.unwrap();
+    let (outbox, omni) = (Outbox::<DB>::connect(&url).await.unwrap(), sandbox.omnimessage());
+    let queue = outbox.queue("main", &omni).unwrap();
+    let entry = async |key| queue.find(write(&omni, key)).await.unwrap().unwrap();
+
+    let done = outbox.list(Search::new().tag("payroll").reference("row-1"), None, 9).await.unwrap().remove(0);
+    assert!(done.outcome::<onceward::Outcome>().is_ok() && entry("pruned").await.is_pruned());
+    assert_eq!(entry("rejected").await.error().unwrap().problem().unwrap().code(), Some("bad_number"));
+    assert_eq!(entry("blocked").await.waits_for(), Some(entry("review").await.id()));
+    assert_eq!(outbox.queue_history(queue.name()).await.unwrap()[1].detail.as_deref(), Some("an incident"));
+    assert!(matches!(queue.worker().drain().await, Err(Error::Paused)));
+
+    outbox.resume(queue.name(), None).await.unwrap();
+    queue.worker().on_end(async |_, _| Ok(())).drain().await.unwrap();
+    let ends = [
+        ("owed", State::Done, "created"),
+        ("doubted", State::Review, "key_expired"),
+        ("claimed", State::Review, "key_expired"),
+        ("expiring", State::Rejected, "expired"),
+    ];
+    for (key, state, result) in ends {
+        assert_eq!((entry(key).await.state(), entry(key).await.result()), (state, Some(result)), "{key}");
+    }
+    let mut sent: Vec<_> = sandbox
+        .ledger()
+        .into_iter()
+        .map(|write| (write.key.clone().unwrap(), write.header("x-till").is_some()))
+        .collect();
+    sent.sort();
+    assert_eq!(sent, [("repeated".into(), false), ("scheduled".into(), true)]);
+    assert!(matches!(queue.send(write(&omni, "pruned")).await, Err(Error::Pruned(_))));
 }

@@ -7,8 +7,9 @@ pub trait TestStore: Store {
     /// A URL for a database with nothing in it, and whatever must be kept until the test ends.
     async fn fresh() -> (String, Box<dyn Send>);
 
-    /// A dump of a database in format 1.
+    /// A dump of a database in each format.
     const FORMAT_1: &str;
+    const FORMAT_2: &str;
 
     /// A query for each kind of key and time column that rows hold, named `key` and `since`.
     const KEY_ROWS: &[&str];
@@ -56,6 +57,7 @@ macro_rules! queries {
 #[cfg(feature = "sqlite")]
 impl TestStore for sqlx::Sqlite {
     const FORMAT_1: &str = include_str!("fixtures/sqlite-1.sql");
+    const FORMAT_2: &str = include_str!("fixtures/sqlite-2.sql");
     const KEY_ROWS: &[&str] = &[
         "SELECT $1 AS key, 1767528000 AS since",
         "SELECT unhex($1, '-') AS key, datetime(1767528000, 'unixepoch') AS since",
@@ -139,6 +141,7 @@ mod postgres {
 
     impl TestStore for Postgres {
         const FORMAT_1: &str = include_str!("fixtures/postgres-1.sql");
+        const FORMAT_2: &str = include_str!("fixtures/postgres-2.sql");
         const KEY_ROWS: &[&str] = &[
             "SELECT $1 AS key, 1767528000 AS since",
             "SELECT $1::varchar AS key, 1767528000::bigint AS since",
