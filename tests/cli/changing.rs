@@ -3,9 +3,17 @@
 use onceward::sandbox::Fault;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
+use tokio::process::Child;
 
-use crate::support::{Rig, TestStore, finish, has, work};
+use crate::support::{Place, Rig, TestStore, finish, has, work};
 use crate::trouble::HOUR;
+
+/// Starts the command, and waits for its question.
+async fn asked(place: &Place, arguments: &str) -> Child {
+    let mut child = place.start(arguments);
+    while child.stderr.as_mut().unwrap().read_u8().await.unwrap() != b'?' {}
+    child
+}
 
 pub async fn a_change_is_previewed_and_needs_a_yes<DB: TestStore>() {
     let rig = Rig::<DB>::new().await;
@@ -35,11 +43,7 @@ pub async fn a_change_is_previewed_and_needs_a_yes<DB: TestStore>() {
 pub async fn only_what_was_previewed_is_changed<DB: TestStore>() {
     let rig = Rig::<DB>::new().await;
     let (queue, lost) = (rig.refused(2).await, rig.in_review(false).await);
-    let asked = async |arguments: &str| {
-        let mut child = rig.start(arguments);
-        while child.stderr.as_mut().unwrap().read_u8().await.unwrap() != b'?' {}
-        child
-    };
+    let asked = async |arguments: &str| asked(&rig, arguments).await;
 
     let requeue = asked("requeue --code OVER_LIMIT").await;
     rig.refused(3).await;
@@ -112,6 +116,46 @@ pub async fn nothing_but_a_resolution_by_id_resends_what_may_have_run<DB: TestSt
     rig.ok("resolve 1 --did-not-run --yes").await;
     work(rig.queue("review").worker()).await;
     assert_eq!((rig.ids("--state done").await, rig.runs("lost")), (vec![1], 1));
+}
+
+pub async fn a_write_whose_key_may_be_forgotten_is_not_requeued<DB: TestStore>() {
+    let rig = Rig::<DB>::new().await;
+    rig.wait(30 * HOUR);
+    let bank = rig.sandbox.generic();
+    let queue = rig.outbox.queue("main", &bank).unwrap();
+    rig.enqueue(&queue, bank.post("/payouts", &json!({}))).await;
+    let requeue = asked(&rig, "requeue 1").await;
+    rig.work_against(&queue, Fault::status(500).after_running()).await;
+
+    assert_eq!(finish(requeue, "y\n").await.code, 1);
+    rig.fails("requeue 1 --yes", "may have forgotten its key").await;
+    has(&rig.ok("requeue --all --yes").await.err, &["Leaving out 1 entry"]);
+    has(&rig.ok("show 1").await.out, &["may have forgotten its key"]);
+    work(queue.worker()).await;
+    assert_eq!((rig.ids("--state review").await, rig.sandbox.requests().len()), (vec![1], 1));
+}
+
+pub async fn a_write_that_ran_is_pending_until_a_worker_marks_it<DB: TestStore>() {
+    let rig = Rig::<DB>::new().await;
+    rig.in_review(true).await;
+    rig.wait(30 * HOUR);
+    has(&rig.ok("resolve 1 --ran --yes").await.err, &["pending until a worker has marked it done"]);
+    has(&rig.ok("list --state pending").await.out, &["done, once a worker has marked it so"]);
+    work(rig.queue("review").worker()).await;
+    assert_eq!((rig.ids("--state done").await, rig.runs("lost")), (vec![1], 1));
+}
+
+pub async fn pruning_takes_only_what_was_counted<DB: TestStore>() {
+    let rig = Rig::<DB>::new().await;
+    work(rig.fill("main", 1).await.worker()).await;
+    rig.wait(30 * HOUR);
+    rig.fails("prune --older-than 6M --yes", "minutes or months").await;
+
+    let prune = asked(&rig, "prune --older-than 0s").await;
+    // The command and the database read the time at slightly different moments.
+    tokio::time::sleep(HOUR / 3600).await;
+    work(rig.fill("main", 2).await.worker()).await;
+    has(&finish(prune, "y\n").await.out, &["Pruned 1 entry"]);
 }
 
 pub async fn named_entries_are_changed_all_or_none<DB: TestStore>() {

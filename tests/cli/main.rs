@@ -41,6 +41,9 @@ suite! {
         only_what_was_previewed_is_changed
         a_filter_does_not_undo_a_decision_about_one_entry
         nothing_but_a_resolution_by_id_resends_what_may_have_run
+        a_write_whose_key_may_be_forgotten_is_not_requeued
+        a_write_that_ran_is_pending_until_a_worker_marks_it
+        pruning_takes_only_what_was_counted
         named_entries_are_changed_all_or_none
         a_change_reaches_every_page
         pruning_keeps_the_guard_and_is_recorded
@@ -54,6 +57,7 @@ suite! {
         the_exported_scripts_make_a_working_outbox;
     reading:
         status_names_each_trouble
+        a_failing_signer_is_not_blamed_on_the_provider
         trouble_that_may_pass_has_its_grace
         a_dead_workers_claims_count_as_unserved
         list_finds_entries_by_each_filter

@@ -107,3 +107,15 @@ pub async fn the_exported_scripts_make_a_working_outbox<DB: TestStore>() {
     }
     place.ok("status --check").await;
 }
+
+#[tokio::test]
+async fn the_probe_neither_offers_nor_takes_the_outboxs_options() {
+    let help = finish(command("probe --help").spawn().unwrap(), "").await.out;
+    let sandbox = onceward::sandbox::Sandbox::start().unwrap();
+    let url = sandbox.url(onceward::sandbox::Provider::Generic);
+    for option in ["--database sqlite://shop.db", "--schema jobs", "--json"] {
+        assert!(!help.contains(option.split(' ').next().unwrap()), "{help}");
+        let ran = finish(command(&format!("probe {url} --body {{}} {option}")).spawn().unwrap(), "").await;
+        has(&ran.err, &["probe takes none of"]);
+    }
+}

@@ -1,6 +1,8 @@
 //! `status`, `list` and `show`.
 
-use onceward::sandbox::Fault;
+use onceward::http::HeaderMap;
+use onceward::sandbox::{Fault, Provider, Sandbox};
+use onceward::{Client, Credential, unplug};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -246,4 +248,16 @@ pub async fn a_connection_that_may_only_read_can_look<DB: TestStore>() {
     }
     rig.fails(&format!("dismiss 1 --yes --database '{url}'"), "read").await;
     assert_eq!(DB::sql(&rig, "SELECT entry FROM onceward_repeats").await, 1);
+}
+
+pub async fn a_failing_signer_is_not_blamed_on_the_provider<DB: TestStore>() {
+    let rig = Rig::<DB>::new().await;
+    rig.fill("main", 20).await;
+    let secret = Credential::new(Sandbox::SECRET).sign_with(|_| Err::<HeaderMap, _>("the vault is sealed"));
+    let builder = Client::builder(unplug::dialect()).secret(secret);
+    let client = rig.sandbox.client(builder, Provider::Unplug);
+    work(rig.outbox.queue("main", &client).unwrap().worker()).await;
+
+    has(&rig.ok("status").await.out, &["outage", "signer or token endpoint fails"]);
+    has(&rig.ok("list --code credential").await.out, &["the vault is sealed"]);
 }

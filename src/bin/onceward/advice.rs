@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use onceward::outbox::{Alert, Entry, PauseReason, QueueName, State, Status, UNEXPECTED_REPLAY};
+use onceward::outbox::{Alert, Entry, PauseReason, QueueName, State, Status, Trouble, UNEXPECTED_REPLAY};
 
-use crate::describe::{entries, relative, span, timestamp};
+use crate::describe::{entries, failed_midway, relative, span, timestamp};
 use crate::terminal::wrap;
 
 pub struct Advice {
@@ -40,6 +40,8 @@ pub fn for_alert(alert: Alert, status: &Status) -> Advice {
     let resume = format!("resume --queue {queue}");
     let lasted = |time: Option<Duration>| span(time.unwrap_or_default());
     let paused = |why: &str| format!("Paused for {}: {why}", lasted(summary.paused));
+    let lacks_credential =
+        |trouble: &Trouble| trouble.state == State::Pending && trouble.result == "credential";
     match alert {
         Alert::Paused(PauseReason::Operator) => {
             let note = status.pause_note.as_ref().map_or_default(|note| format!(", saying \"{note}\""));
@@ -68,6 +70,12 @@ pub fn for_alert(alert: Alert, status: &Status) -> Advice {
         ),
         Alert::Paused(PauseReason::Throttled) => Advice::new(
             paused("the provider answers only 429, so a quota may be used up. Delivery goes on by itself."),
+            [list("failing")],
+        ),
+        Alert::Paused(_) if status.troubles.iter().any(lacks_credential) => Advice::new(
+            paused(
+                "the workers' signer or token endpoint fails, so nothing is sent. Once that works, delivery goes on by itself.",
+            ),
             [list("failing")],
         ),
         Alert::Paused(_) => Advice::new(
@@ -260,6 +268,9 @@ fn for_review(entry: &Entry) -> Vec<Advice> {
         Some("cancelled") => "It was cancelled after an attempt that may have run.",
         Some("expired") => "Its time ran out after an attempt that may have run.",
         Some("damaged") => "Its row cannot be read.",
+        _ if failed_midway(entry) => {
+            "The provider failed, perhaps after it ran some or all of it, and may have forgotten its key."
+        }
         _ => "It may have run.",
     };
     let since = entry.in_doubt_since().map_or_default(|since| format!(" from {} on", timestamp(since)));

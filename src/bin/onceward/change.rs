@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use onceward::outbox::{Action, Entry, EntryId, Outbox, Resolution, State, Store};
 use serde_json::{Value, json};
 
-use crate::describe::{self, entries, entry_table, number};
+use crate::describe::{self, entries, entry_table, failed_midway, number};
 use crate::list::PAGE;
 use crate::select::{self, Filters, Kind};
 use crate::terminal::{Output, Progress, confirm, explain, tell};
@@ -103,7 +103,7 @@ impl<'a, DB: Store> Run<'a, DB> {
 
     /// Changes nothing unless every one of them allows it.
     async fn on_named(mut self, ids: &[EntryId]) -> Result<(), Failure> {
-        let named = select::named(self.outbox, ids).await?;
+        let mut named = select::named(self.outbox, ids).await?;
         if let Some((entry, why)) = named.iter().find_map(|entry| Some((entry, self.refusal(entry)?))) {
             let (id, done) = (entry.id(), self.words().1.to_lowercase());
             return Err(format!(
@@ -112,8 +112,14 @@ impl<'a, DB: Store> Run<'a, DB> {
             .into());
         }
         self.ask(&named, named.len())?;
+        let planned = named.len();
+        if self.action == Action::Requeue {
+            // One that was pending may have failed while the person was asked.
+            named = select::named(self.outbox, ids).await?;
+            named.retain(|entry| self.refusal(entry).is_none());
+        }
         self.apply(&named).await?;
-        match self.finish(named.len())? {
+        match self.finish(planned)? {
             0 => Ok(()),
             _ => Err("not every entry was changed; look at them again with `onceward show`".into()),
         }
@@ -164,6 +170,9 @@ impl<'a, DB: Store> Run<'a, DB> {
 
     /// Why the action cannot be done to an entry, if it cannot.
     fn refusal(&self, entry: &Entry) -> Option<&'static str> {
+        if self.action == Action::Requeue && failed_midway(entry) {
+            return Some("in review, and the provider may have forgotten its key");
+        }
         // Whether the worker that has it is still alive shows only when the action is applied.
         let may_be_free =
             entry.state() == State::Pending && matches!(self.action, Action::Requeue | Action::Cancel);
@@ -256,11 +265,6 @@ impl<'a, DB: Store> Run<'a, DB> {
         let changed = changed.map_err(|error| {
             format!("{error}\nSome entries may have been changed. It is safe to run this again.")
         })?;
-        if self.action == Action::Resolve(Resolution::Reject) {
-            // It has been dealt with, and no filter must send it after all.
-            let resolved = entries.iter().filter(|entry| changed.iter().any(|(id, _)| *id == entry.id()));
-            self.outbox.apply(&resolved.cloned().collect::<Vec<_>>(), &Action::Dismiss, None).await?;
-        }
         changed.iter().for_each(|(_, state)| *self.changed.entry(state.to_string()).or_default() += 1);
         if self.output.json {
             let action = self.words().1.to_lowercase();
@@ -280,6 +284,9 @@ impl<'a, DB: Store> Run<'a, DB> {
             _ => format!("{} {}: {}.", self.words().1, entries(total), states.join(", ")),
         };
         self.output.result(&sentence, [])?;
+        if total > 0 && matches!(self.action, Action::Resolve(Resolution::Ran(_))) {
+            explain("Each is listed as pending until a worker has marked it done. It is not sent again.");
+        }
         let missed = planned as u64 - total;
         if missed > 0 {
             explain(&format!(

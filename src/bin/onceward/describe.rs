@@ -74,12 +74,19 @@ pub fn trouble(trouble: &Trouble) -> String {
     format!("{} {state}: {}", number(*entries), failure(result, *status, code.as_deref()))
 }
 
+/// Whether it is in review because the provider took it up and then failed. Many servers forget such a write's key.
+pub fn failed_midway(entry: &Entry) -> bool {
+    entry.state() == State::Review
+        && entry.result() == Some("rejected")
+        && entry.last_answer().is_some_and(|(status, _)| status.is_server_error() || status.is_success())
+}
+
 /// Why an entry stands where it does. It is empty for one that is simply done.
 pub fn cause(entry: &Entry) -> String {
     let note = entry.note().unwrap_or_default();
     match (entry.waits_for(), entry.flag(), entry.awaits_hook(), entry.result()) {
         (_, Some(_), Some(end), _) => format!("{end}, but its hook failed: {note}"),
-        (_, _, Some(end), _) => format!("{end}, and awaits its hook"),
+        (_, _, Some(end), _) => format!("{end}, once a worker has marked it so"),
         (Some(first), ..) => format!("waits for entry {first}"),
         (_, Some(flag), ..) => format!("flagged: {flag}"),
         _ if entry.state() == State::Done => String::new(),

@@ -19,7 +19,7 @@ mod terminal;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, Parser, Subcommand};
 use onceward::outbox::{Action, Outbox, Store};
 
 use self::database::{Database, Opened, without_urls};
@@ -45,7 +45,15 @@ enum Command {
     #[command(flatten)]
     Operate(Operate),
     Migrate(migrate::Migrate),
+    #[command(args = outbox_options_hidden())]
     Probe(probe::Probe),
+}
+
+/// Takes the place of the global options in a command that refuses them, so that its help leaves them out.
+fn outbox_options_hidden() -> [Arg; 3] {
+    let hidden = |id, name| Arg::new(id).long(name).global(true).hide(true);
+    let json = hidden("json", "json").action(ArgAction::SetTrue);
+    [hidden("database_url", "database"), hidden("schema", "schema"), json]
 }
 
 /// The commands that need an outbox whose tables are up to date.

@@ -1,6 +1,7 @@
 //! `onceward prune`.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use onceward::outbox::{EntryId, Outbox, Store};
 use serde_json::json;
@@ -46,6 +47,7 @@ impl Prune {
         let age = age.unwrap_or_default();
         let prunable = search.clone().prunable(age);
         let count = outbox.count(prunable.clone()).await?;
+        let counted_at = Instant::now();
         if count < BTreeSet::from_iter(&ids).len() as u64 {
             return Err(format!("not all of those can be pruned, so nothing was.\n{PRUNABLE}").into());
         } else if count == 0 {
@@ -60,6 +62,8 @@ impl Prune {
         let work = async {
             let (mut total, mut records) = (0, Vec::new());
             for queue in &queues {
+                // What has come of age since it was counted was not shown to the person.
+                let age = age.saturating_add(counted_at.elapsed());
                 let pruned = outbox.prune(search.clone().queue(queue), age).await?;
                 if pruned > 0 {
                     let reason = consent.reason.as_ref().map_or_default(|reason| format!("; {reason}"));

@@ -101,7 +101,10 @@ impl From<Kind> for Filter {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    // In lower case, so that 5M is not five months.
+    // Six months taken for six minutes would prune nearly everything.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write 5min or 5months");
+    }
     humantime::parse_duration(&text.trim().to_lowercase())
         .map_err(|_| "give a number and a unit, as in 90s, 15m, 12h or 30d")
 }
