@@ -106,6 +106,14 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// The outbox is as durable as the pool: if a commit can be lost, so can the record that a write was sent.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(pool: sqlx::SqlitePool) -> Result<(), onceward::outbox::Error> {
+    /// let outbox = onceward::outbox::Outbox::new(pool).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the database fails, or its tables were made by a later release.
@@ -129,6 +137,14 @@ impl<DB: Store> Outbox<DB> {
     }
 
     /// Opens a fully durable pool, and does as [`new`](Self::new). A missing SQLite file is created.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example() -> Result<(), onceward::outbox::Error> {
+    /// let outbox = onceward::outbox::SqliteOutbox::connect("sqlite://shop.db").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -165,6 +181,16 @@ impl<DB: Store> Outbox<DB> {
     /// The queue of one account at the client's provider, or of one member if the client acts for one.
     ///
     /// `account` is a name that you choose and keep for good. It is stored, so never use the secret.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, bank: onceward::Client)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// let queue = outbox.queue("main-account", &bank)?;
+    /// tokio::spawn(queue.worker().run());
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -17,6 +17,16 @@ impl<DB: Store> Outbox<DB> {
     ///
     /// Attempts that are under way finish, and so do those that a worker was about to start.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, queue: onceward::outbox::Queue<sqlx::Sqlite>)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// outbox.pause(queue.name(), Some("audit")).await?;
+    /// outbox.resume(queue.name(), Some("the audit is over")).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the database fails.
@@ -73,6 +83,15 @@ impl<DB: Store> Outbox<DB> {
     /// A worker that has a hook states that by itself when it starts. Call this to state it before any has, or with
     /// [`Hooked::Never`] once you have removed your hook for good. A [worker for all queues](Self::worker) states its
     /// hook for all, so give `Never` to any queue that another worker serves without one.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, queue: onceward::outbox::Queue<sqlx::Sqlite>)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// outbox.require_hook(Some(queue.name()), onceward::outbox::Hooked::Always).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

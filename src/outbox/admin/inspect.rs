@@ -23,6 +23,16 @@ const LOCK_WAIT: Duration = Duration::from_millis(250);
 impl<DB: Store> Outbox<DB> {
     /// How each queue stands, in the order of their names.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox) -> Result<(), onceward::outbox::Error> {
+    /// for status in outbox.status().await? {
+    ///     println!("{} has {} pending", status.queue, status.summary.pending);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the database fails.
@@ -105,6 +115,17 @@ impl<DB: Store> Outbox<DB> {
     }
 
     /// What has happened to an entry, oldest first: each new kind of failure, and all that operators have done.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, id: onceward::outbox::EntryId)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// for event in outbox.history(id).await? {
+    ///     println!("{:?} {} {:?}", event.at, event.name, event.detail);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

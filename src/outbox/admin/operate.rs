@@ -85,6 +85,16 @@ async fn lock_fitting<DB: Store>(
 impl<DB: Store> Queue<DB> {
     /// Ends an entry's review, on your word.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, id: onceward::outbox::EntryId)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// let found = serde_json::json!({ "id": "pay_81" }); // In the provider's records.
+    /// queue.resolve(&queue.entry(id).await?, onceward::outbox::Resolution::Ran(found)).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WrongState`] unless the entry is in review and unchanged since it was read.
@@ -95,6 +105,17 @@ impl<DB: Store> Queue<DB> {
     /// Puts each entry in review to your own check, and returns how many it resolved.
     ///
     /// The check returns `None` where it cannot tell.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>) -> Result<(), onceward::outbox::Error> {
+    /// # async fn look_up(_: Option<&str>) -> std::io::Result<Option<serde_json::Value>> { Ok(None) }
+    /// use onceward::outbox::Resolution;
+    ///
+    /// queue.review(async |entry| Ok(look_up(entry.reference()).await?.map(Resolution::Ran))).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -126,8 +147,22 @@ impl<DB: Store> Queue<DB> {
 
     /// Sends a rejected entry, or one in review, again as it is: after a top-up, say.
     ///
-    /// That is always safe. Any doubt is kept, so a write that could run twice goes straight back to
-    /// review, and a provider that stores refusals gives the same one again.
+    /// Any doubt is kept, so a write that its key no longer guards goes straight back to review, and a provider that
+    /// stores refusals gives the same one again. [Resolve](Self::resolve) an entry that a 5xx put in review instead,
+    /// since a server that forgets the key of a failed request would run it again.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>) -> Result<(), onceward::outbox::Error> {
+    /// use onceward::outbox::{Filter, Search};
+    ///
+    /// let refused = Search::from(Filter::Undismissed).code("OVER_LIMIT");
+    /// for entry in queue.list(refused, None, 100).await? {
+    ///     queue.requeue(entry.id()).await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -144,6 +179,17 @@ impl<DB: Store> Queue<DB> {
 
     /// As [`requeue`](Self::requeue), with the body of `corrected`, which has the entry's path and key. The earlier
     /// body stays in the entry's [history](Outbox::history).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, fomopay: onceward::fomopay::Client, id: onceward::outbox::EntryId)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// let key = onceward::IdempotencyKey::derive("payout", ["81"]); // The key that the entry has.
+    /// let corrected = onceward::fomopay::NewPayment::new("@winner", 5, "USDG");
+    /// queue.requeue_with(id, fomopay.payments().create(&corrected).key(key)).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -187,6 +233,17 @@ impl<DB: Store> Queue<DB> {
 
     /// Stops a pending entry, and returns how it ends: rejected if it did not run, and in review if it may have.
     /// One that only [awaits its hook](Entry::awaits_hook) ends without it.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, id: onceward::outbox::EntryId)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// if queue.cancel(id).await? == onceward::outbox::State::Rejected {
+    ///     println!("it did not run");
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -22,6 +22,15 @@ impl<DB: Store> Outbox<DB> {
     /// It leaves alone what a person has yet to see: entries in review, flagged ones, and rejections that nobody has
     /// dismissed. To count what it would drop, use [`Search::prunable`].
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox) -> Result<(), onceward::outbox::Error> {
+    /// let month = std::time::Duration::from_hours(30 * 24);
+    /// let pruned = outbox.prune(onceward::outbox::Search::new(), month).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the database fails.

@@ -40,6 +40,15 @@ impl<DB: Store> Queue<DB> {
 
     /// Waits as [`settled`](Self::settled) does, and gives the typed outcome.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, ticket: onceward::outbox::Ticket)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// println!("paid as {}", queue.outcome(&ticket).await?["id"]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for `settled` and [`Entry::outcome`].
@@ -48,6 +57,18 @@ impl<DB: Store> Queue<DB> {
     }
 
     /// As [`outcome`](Self::outcome), but waits no longer than this.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, ticket: onceward::outbox::Ticket)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// match queue.outcome_within(&ticket, std::time::Duration::from_secs(5)).await {
+    ///     Err(onceward::outbox::Error::Pending(id)) => println!("entry {id} is still on its way"),
+    ///     outcome => println!("paid as {}", outcome?["id"]),
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -47,10 +47,22 @@ impl<DB: Store> Queue<DB> {
     /// Adds a write, which commits or rolls back with your transaction.
     ///
     /// The same key again gives the existing entry, however much later. If the provider refused that entry, and keeps
-    /// no refusal under a key, it is sent again. The outbox is taken to hold a key's whole history, unless the key is
-    /// [`stored`](crate::IdempotencyKey::stored) or already in doubt.
+    /// no refusal under a key, it is sent again, unless it has been dismissed. The outbox is taken to hold a key's whole
+    /// history, unless the key is [`stored`](crate::IdempotencyKey::stored) or already in doubt.
     ///
-    /// The [module's page](super) has an example.
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, queue: onceward::outbox::Queue<sqlx::Sqlite>, bank: onceward::Client)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// let key = onceward::IdempotencyKey::derive("invoice", ["A-1"]);
+    /// let payout = bank.post("/payouts", &serde_json::json!({ "cents": 500 })).key(key);
+    ///
+    /// let mut transaction = outbox.begin().await?;
+    /// let ticket = queue.enqueue(&mut transaction, payout).await?;
+    /// transaction.commit().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -68,6 +80,22 @@ impl<DB: Store> Queue<DB> {
     }
 
     /// Adds many writes, all or none, and returns their tickets in order.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(outbox: onceward::outbox::SqliteOutbox, queue: onceward::outbox::Queue<sqlx::Sqlite>, bank: onceward::Client)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// let payouts = ["A-1", "A-2"].map(|invoice| {
+    ///     let key = onceward::IdempotencyKey::derive("invoice", [invoice]);
+    ///     bank.post("/payouts", &serde_json::json!({ "invoice": invoice })).key(key)
+    /// });
+    ///
+    /// let mut transaction = outbox.begin().await?;
+    /// let tickets = queue.enqueue_all(&mut transaction, payouts).await?;
+    /// transaction.commit().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -25,6 +25,18 @@ pub struct Statement<DB: Store, O> {
 impl<DB: Store> Queue<DB> {
     /// The statement that enqueues a write, for Diesel, SeaORM, tokio-postgres, rusqlite or another version of sqlx.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>, write: onceward::Operation)
+    /// # -> Result<(), onceward::outbox::Error> {
+    /// # fn query_text(_: &str, _: &[onceward::outbox::Parameter<'_>]) -> String { String::new() }
+    /// let statement = queue.statement(&write)?;
+    /// let receipt = query_text(statement.sql(), &statement.parameters()); // With your driver, in your transaction.
+    /// let ticket = statement.ticket(&receipt)?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the write cannot be queued.

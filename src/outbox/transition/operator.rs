@@ -9,18 +9,19 @@ use crate::response::Success;
 use crate::retry::classify::Verdict;
 use crate::text::excerpt;
 
-/// Something that an operator does to an entry. Only a [`Resolution`] that is untrue can cause a duplicate.
+/// Something that an operator does to an entry.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Action {
     /// Sends a rejected entry, or one in review, again as it is. For a pending one, ends its backoff.
     ///
-    /// Any doubt is kept, so a write that could run twice goes straight back to review.
+    /// Any doubt is kept, so a write that its key no longer guards goes straight back to review. Resolve an entry
+    /// that a 5xx put in review instead, since the server may have forgotten its key.
     Requeue,
     /// Stops a pending entry: it is rejected if it did not run, and goes to review if it may have. One that
     /// has ended and only owes its hook ends without it.
     Cancel,
-    /// Ends an entry's review, on your word.
+    /// Ends an entry's review, on your word. If that is untrue, it can cause a duplicate.
     Resolve(Resolution),
     /// Marks a rejection or a flag as dealt with, so that the entry can be pruned, and enqueueing it again does not
     /// send it.

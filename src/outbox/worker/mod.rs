@@ -71,6 +71,15 @@ where
 
 impl<DB: Store> Queue<DB> {
     /// A worker for this queue alone.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # async fn example(queue: onceward::outbox::Queue<sqlx::Sqlite>) -> Result<(), onceward::outbox::Error> {
+    /// let worker = queue.worker().concurrency(32);
+    /// worker.run_until(tokio::signal::ctrl_c()).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn worker(&self) -> Worker<DB> {
         Worker::new(&self.outbox, ClientSource::One(self.id, self.name.clone(), self.client.clone()), 128)
     }
