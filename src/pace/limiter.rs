@@ -6,10 +6,11 @@
 use std::time::{Duration, Instant};
 
 use super::LONGEST_GAP;
+use super::meter::{MEMORY, Meter};
 
 /// The usual gain, and so the share of requests spent on finding out whether the limit has moved.
 const GAIN: f64 = 0.04;
-/// The highest lasting gain. It outgrows random 429s to 40 % of requests.
+/// The gain once 429s have proved to be random. It outgrows those to 40 % of requests, and then fades.
 const HIGHEST_GAIN: f64 = 0.7;
 /// No answer moves a low rate by more than this share of it.
 const LARGEST_STEP: f64 = 0.2;
@@ -18,18 +19,19 @@ const FULL_SPEED: f64 = 20.0;
 /// A streak of successes this many times as long as usual suggests that the limit has gone up…
 const OVERDUE: f64 = 1.25;
 /// …and the gain then doubles with each round trip, or after this many successes or seconds if that is later.
-const DOUBLING: (f64, f64) = (10.0, 0.15);
+const DOUBLING: (f64, f64) = (10.0, 0.1);
 /// After a hold, the rate climbs until a quota like the last would be used in this long.
 const QUOTA_SPAN: f64 = 0.25;
-/// Scattered 429s at this share of the rate that was just accepted are not about the rate.
-const NEEDLESS_DIP: f64 = 0.65;
-/// A rate this far above what was just accepted is still on its way up.
-const RISING: f64 = 1.1;
+/// 429s come in bunches when either side stalls. No bunch takes the rate below this share of what is served.
+const FLOOR: f64 = 0.9;
+/// What is served is counted over at least this many round trips, since successes come later than refusals.
+const SHORTEST_COUNT: f64 = 2.0;
+/// Scattered 429s at this share of the best rate that was lately served are not about the rate.
+const NEEDLESS_DIP: f64 = 0.5;
 /// 429s are dense, and so hardly random, when they make up this share of the last few answers.
 const DENSE: f64 = 0.56;
-/// How many answers the quick averages remember, and the slow ones.
+/// How many answers the quick averages remember.
 const RECENT: f64 = 16.0;
-const MEMORY: f64 = 200.0;
 const SHORTEST_ROUND_TRIP: f64 = 0.001;
 
 #[derive(Debug, Default)]
@@ -40,14 +42,12 @@ pub(super) struct Limiter {
     gain: f64,
     round_trip: f64,
     successes: f64,
-    /// The rate that has lately been accepted, and the share of requests that has not.
-    accepted: f64,
+    meter: Meter,
+    /// The share of the last few requests that were refused.
     refused: f64,
     /// The successes since the last 429, and how many there usually are. In fixed windows, that is the quota.
     streak: f64,
     usual_streak: f64,
-    /// Since when the rate has been far below that which was accepted.
-    dipped: Option<Instant>,
     /// When the last hold ended, and the successes until then.
     restarted: Option<(Instant, f64)>,
 }
@@ -57,7 +57,9 @@ impl Limiter {
     pub fn new(in_flight: u32, took: Duration) -> Self {
         let round_trip = took.as_secs_f64().max(SHORTEST_ROUND_TRIP);
         let rate = f64::from(in_flight + 1) / round_trip;
-        Self { rate, round_trip, gain: GAIN, accepted: rate, refused: 1.0, ..Self::default() }
+        // The opening burst of 429s then leaves the rate no lower than a hold would.
+        let meter = Meter::new(FULL_SPEED);
+        Self { rate, round_trip, meter, gain: GAIN, refused: 1.0, ..Self::default() }
     }
 
     pub fn gap(&self) -> Duration {
@@ -78,30 +80,26 @@ impl Limiter {
         if !self.has_room_for(2.0 * calls) {
             self.rate += self.growth().min(FULL_SPEED.max(self.round_trip.recip()));
         }
-        if !self.has_room_for(calls) && self.rate < self.accepted * (1.0 + self.gain) * RISING {
+        if !self.has_room_for(calls) {
             self.gain = GAIN.max(self.gain - self.gain / MEMORY);
         }
-        self.accepted += (self.rate - self.accepted) / MEMORY;
         self.refused -= self.refused / RECENT;
     }
 
-    /// The request that got the 429 had been `sent` then.
-    pub fn throttled(&mut self, sent: Instant, now: Instant) {
+    pub fn throttled(&mut self, now: Instant) {
         // A short streak, as at the ragged edge of a window, says little against a long one.
         self.usual_streak = self.streak.max(self.usual_streak - self.streak);
         (self.streak, self.target) = (0.0, 0.0);
-        self.rate = (self.rate - self.step()).max(LONGEST_GAP.as_secs_f64().recip());
-        self.accepted -= self.accepted / MEMORY;
         self.refused += (1.0 - self.refused) / RECENT;
-        let (floor, dipped) = (self.accepted * NEEDLESS_DIP, self.dipped.take().unwrap_or(now));
+        self.meter.throttled(self.successes, SHORTEST_COUNT * self.round_trip, now);
+        let floor = self.rate.min(FLOOR * self.meter.recent).max(LONGEST_GAP.as_secs_f64().recip());
+        self.rate = floor.max(self.rate - self.step());
         if self.refused > DENSE {
-            self.accepted = self.accepted.min(self.rate);
-        } else if self.rate < floor && sent < dipped {
-            // It left before the dip, so it cannot show whether slowing down helps.
-            (self.rate, self.dipped) = (floor, Some(dipped));
-        } else if self.rate < floor {
+            self.meter.best = self.meter.best.min(self.meter.recent);
+        } else if self.rate < self.meter.best * NEEDLESS_DIP {
             // Slowing down did not help. Put up with more 429s, and take back what was given up.
-            (self.gain, self.rate) = (HIGHEST_GAIN.min(2.0 * self.gain), self.accepted);
+            (self.gain, self.meter.recent) = (HIGHEST_GAIN, self.meter.best);
+            self.rate = self.meter.best * (1.0 + self.gain);
         }
     }
 
@@ -117,7 +115,7 @@ impl Limiter {
                 (self.rate, self.target, self.usual_streak) = (self.rate.min(FULL_SPEED), f64::INFINITY, 0.0)
             }
         }
-        self.accepted = self.rate;
+        self.meter.best = self.meter.best.min(self.rate);
     }
 
     fn growth(&self) -> f64 {

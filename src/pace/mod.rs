@@ -1,10 +1,12 @@
 //! Pacing: which call may make its attempt, and when. Time is passed in, and nothing here runs by itself.
 //!
 //! Each endpoint is a `route`, whose `breaker` holds calls while none is accepted and whose `limiter` finds
-//! the rate that is. A `quota` that has been stated is believed. `queue` keeps the calls that wait.
+//! the rate that is, with the help of a `meter`. A `quota` that has been stated is believed. `queue` keeps the
+//! calls that wait.
 
 mod breaker;
 mod limiter;
+mod meter;
 pub(crate) mod queue;
 mod quota;
 mod route;

@@ -108,7 +108,7 @@ impl Route {
         {
             let (limiter, _) = self.limiter.get_or_insert_with(|| (Limiter::new(self.in_flight, took), now));
             if throttled && !held {
-                limiter.throttled(permit.sent, now);
+                limiter.throttled(now);
             }
         }
     }

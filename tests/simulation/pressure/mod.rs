@@ -45,6 +45,8 @@ const GOALS: &[(&str, Bound)] = &[
     ("bucket 200/s", Seconds(16.5)),
     ("bucket 200/s, no Retry-After", Wasted(800.0)),
     ("bucket 200/s, no Retry-After", Seconds(16.5)),
+    ("200/s, client stalls 300 ms", Wasted(1100.0)),
+    ("200/s, both stall 100 ms", Wasted(950.0)),
     ("down for 10 s", Wasted(300.0)),
     ("down for 10 s", Seconds(11.5)),
     ("500 to all for 10 s", Wasted(300.0)),
@@ -75,7 +77,7 @@ const MISSES: &[(&str, Bound)] = &[
     ("200/s, 4 clients", Lost(3.0)),
     ("200/s, a greedy neighbour", Lost(1.0)),
     // Random 429s hide that the limit has gone.
-    ("200/s lifted, 15 % 429 at random", Slower(3.0)),
+    ("200/s lifted, 15 % 429 at random", Slower(2.0)),
     // The first burst leaves before any header has come.
     ("headers: fixed 200 in 1 s, 500 workers", Wasted(300.0)),
 ];
@@ -127,6 +129,26 @@ fn check(shapes: Vec<Shape>) {
 #[test]
 fn token_buckets() {
     check(shapes::buckets());
+}
+
+#[test]
+fn busy_machines() {
+    check(shapes::stalls());
+}
+
+/// Only an unlucky bunch of 429s can make the rate collapse, so every run must pass, and not just their mean.
+#[test]
+fn short_stalls_never_make_the_rate_collapse() {
+    let shapes: Vec<_> =
+        shapes::stalls().into_iter().filter(|it| it.name.ends_with("stalls 50 ms")).collect();
+    assert_eq!(shapes.len(), 2);
+    for shape in shapes {
+        for seed in 0..8 {
+            let ours = measure(&shape, Sender::Onceward, seed..seed + 1);
+            let steady = ours.lost == 0.0 && ours.wasted <= 800.0 && ours.seconds <= 16.5;
+            assert!(steady, "{}, seed {seed}: {ours:.1?}", shape.name);
+        }
+    }
 }
 
 #[test]

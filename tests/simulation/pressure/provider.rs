@@ -67,6 +67,20 @@ pub struct Conditions {
     pub period: f64,
     pub doomed: Doomed,
     pub random: f64,
+    pub stalls: Option<Stalls>,
+    /// Requests are read one at a time, and each takes up to this long. So a burst has to queue.
+    pub reading: f64,
+}
+
+/// A busy machine stops a process for up to this many seconds at a time, and for a fifth of all time.
+#[derive(Clone, Copy, Debug)]
+pub struct Stalls(pub f64);
+
+impl Stalls {
+    /// How long the process runs, and how long it then stops.
+    pub fn draw(self, dice: &mut StdRng) -> (f64, f64) {
+        (dice.random_range(0.0..4.0 * self.0), dice.random_range(0.0..self.0))
+    }
 }
 
 const REFUSAL: f64 = 0.02;
@@ -80,16 +94,38 @@ pub struct Provider {
     counted: VecDeque<f64>,
     /// When the bucket will be full again.
     full_at: f64,
+    /// The present stall, or the next.
+    stall: Range<f64>,
+    /// When the latest request was read.
+    read: f64,
 }
 
 impl Provider {
     pub fn new(conditions: Conditions, seed: u64) -> Self {
         let dice = StdRng::seed_from_u64(seed);
-        Self { conditions, dice, counted: VecDeque::new(), full_at: 0.0 }
+        Self { conditions, dice, counted: VecDeque::new(), full_at: 0.0, stall: 0.0..0.0, read: 0.0 }
     }
 
     /// The answer to a request sent at `now`, and the seconds it takes.
     pub fn answer(&mut self, doomed: bool, now: f64) -> (Answer, f64) {
+        self.read = self.awake(now.max(self.read));
+        if self.conditions.reading > 0.0 {
+            self.read += self.dice.random_range(0.0..self.conditions.reading);
+        }
+        let (answer, takes) = self.decide(doomed, self.read);
+        (answer, self.read - now + takes)
+    }
+
+    /// Requests that arrive during a stall are all read at its end.
+    fn awake(&mut self, now: f64) -> f64 {
+        while let Some(stalls) = self.conditions.stalls.filter(|_| self.stall.end <= now) {
+            let (runs, stops) = stalls.draw(&mut self.dice);
+            self.stall = self.stall.end + runs..self.stall.end + runs + stops;
+        }
+        if self.stall.contains(&now) { self.stall.end } else { now }
+    }
+
+    fn decide(&mut self, doomed: bool, now: f64) -> (Answer, f64) {
         let spread = self.dice.random_range(0.75..1.25);
         let (serving, refusal) =
             (self.conditions.latency * spread, self.conditions.latency.min(REFUSAL) * spread);

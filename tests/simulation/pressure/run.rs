@@ -10,7 +10,7 @@ use onceward::{Bytes, Client, Dialect, Endpoint, Method, Pacing, TransportError}
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
 
 use super::provider::{Answer, Doomed, Provider};
 use super::shapes::{Company, Shape, Stated};
@@ -168,6 +168,17 @@ async fn run(shape: &Shape, sender: Sender, seed: u64) -> Figures {
         builder.seed(dice.random()).transport(move |request| scene.clone().serve(request)).build().unwrap()
     };
     let clients: Vec<_> = (0..clients).map(connect).collect();
+
+    if let Some(stalls) = shape.stalls {
+        // The clock jumps, so every timer and answer that fell due meanwhile is seen at once.
+        tokio::spawn(async move {
+            loop {
+                let (runs, stops) = stalls.draw(&mut dice);
+                sleep(Duration::from_secs_f64(runs)).await;
+                advance(Duration::from_secs_f64(stops)).await;
+            }
+        });
+    }
 
     let deadline = Duration::from_secs_f64(shape.deadline);
     let mut workers = JoinSet::new();

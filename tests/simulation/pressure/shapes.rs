@@ -3,7 +3,7 @@
 use super::provider::Answer::{self, Dropped, Hang, InternalError, Throttled, Unavailable};
 use super::provider::Limit::{self, Bucket, Concurrent, Fixed, Sliding};
 use super::provider::RetryAfter::{self, Absent, Exact};
-use super::provider::{Conditions, Doomed};
+use super::provider::{Conditions, Doomed, Stalls};
 
 const USUAL: Limit = Bucket(200.0, 100.0);
 const THROTTLED: Answer = Throttled(Some(1));
@@ -42,6 +42,8 @@ pub struct Shape {
     pub endpoints: usize,
     pub company: Company,
     pub stated: Stated,
+    /// The client's own stalls.
+    pub stalls: Option<Stalls>,
     pub conditions: Conditions,
 }
 
@@ -57,6 +59,8 @@ fn job(name: &'static str, calls: usize, workers: usize) -> Shape {
         period: f64::INFINITY,
         doomed: Doomed::Nobody,
         random: 0.0,
+        reading: 0.0,
+        stalls: None,
     };
     Shape {
         name,
@@ -68,6 +72,7 @@ fn job(name: &'static str, calls: usize, workers: usize) -> Shape {
         endpoints: 1,
         company: Company::Alone,
         stated: Stated::Nowhere,
+        stalls: None,
         conditions,
     }
 }
@@ -127,6 +132,20 @@ impl Shape {
         self
     }
 
+    fn provider_stalls(mut self, longest: f64) -> Self {
+        self.conditions.stalls = Some(Stalls(longest));
+        self
+    }
+
+    fn reading(mut self, longest: f64) -> Self {
+        self.conditions.reading = longest;
+        self
+    }
+
+    fn client_stalls(self, longest: f64) -> Self {
+        Self { stalls: Some(Stalls(longest)), ..self }
+    }
+
     fn endpoints(self, endpoints: usize) -> Self {
         Self { endpoints, ..self }
     }
@@ -162,6 +181,26 @@ pub fn buckets() -> Vec<Shape> {
         job("bucket 200/s, 300 ms answers", 3000, 500).limit(USUAL).latency(0.3),
         job("bucket 50/s, 2 s answers", 1500, 300).limit(Bucket(50.0, 50.0)).latency(2.0),
         job("bucket 50/s, 2 s answers, few workers", 1000, 110).limit(Bucket(50.0, 50.0)).latency(2.0),
+    ]
+}
+
+pub fn stalls() -> Vec<Shape> {
+    let usual = |name| job(name, 3000, 500).limit(USUAL);
+    let both = |shape: Shape, longest| shape.provider_stalls(longest).client_stalls(longest);
+    vec![
+        usual("200/s, 3 ms to read").reading(0.003),
+        both(usual("200/s, 2 ms to read, both stall 30 ms").reading(0.002), 0.03),
+        usual("200/s, provider stalls 50 ms").provider_stalls(0.05),
+        usual("200/s, provider stalls 300 ms").provider_stalls(0.3),
+        usual("200/s, client stalls 50 ms").client_stalls(0.05),
+        usual("200/s, client stalls 300 ms").client_stalls(0.3),
+        both(usual("200/s, both stall 100 ms"), 0.1),
+        both(usual("200/s, both stall 50 ms, no Retry-After").retry_after(Absent), 0.05),
+        both(usual("200/s, both stall 20 ms, 1 ms answers").latency(0.001), 0.02),
+        both(job("200/s, both stall 50 ms, few workers", 3000, 20).limit(USUAL), 0.05),
+        both(job("20/s, both stall 300 ms", 600, 100).limit(Bucket(20.0, 20.0)), 0.3),
+        both(job("2,000/s, both stall 30 ms", 10000, 500).limit(Bucket(2000.0, 1000.0)), 0.03),
+        both(job("fixed 200 in 1 s, both stall 50 ms", 3000, 200).limit(Fixed(200, 1.0)), 0.05),
     ]
 }
 
