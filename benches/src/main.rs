@@ -3,17 +3,27 @@
 use onceward_benches::Result;
 use onceward_benches::queues::{Setup, measure};
 use onceward_benches::sections::{
-    application, blocking, healthy, memory, middleware, outbox, pressure, scale, shapes,
+    application, blocking, healthy, memory, middleware, outbox, pressure, scale, shapes, strain,
 };
 use onceward_benches::server;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
-const SECTIONS: [&str; 9] =
-    ["healthy", "blocking", "middleware", "memory", "pressure", "outbox", "shapes", "application", "scale"];
+const SECTIONS: [&str; 10] = [
+    "healthy",
+    "blocking",
+    "middleware",
+    "memory",
+    "pressure",
+    "outbox",
+    "shapes",
+    "application",
+    "strain",
+    "scale",
+];
 
 const USAGE: &str = "\
-benches/run [all | healthy | blocking | middleware | memory | pressure | outbox | shapes | application | scale]
+benches/run [all | healthy | blocking | middleware | memory | pressure | outbox | shapes | application | strain | scale]
 
 One contender alone, to profile it:
 benches/run calls CONTENDER BODY COUNT
@@ -47,6 +57,7 @@ fn run(arguments: &[&str]) -> Result {
         ["shapes"] => all_cores(shapes::run()),
         ["shape", store, shape] => all_cores(shapes::alone(parse(store)?, parse(shape)?)),
         ["application"] => all_cores(application::run()),
+        ["strain"] => all_cores(strain::run()),
         ["scale"] => all_cores(scale::run()),
         ["calls", contender, body, count] => {
             one_thread(healthy::alone(parse(contender)?, parse(body)?, parse(count)?))
@@ -63,6 +74,7 @@ fn run(arguments: &[&str]) -> Result {
         // The parts that sections run in processes of their own.
         ["server", conditions] => one_thread(server::serve(parse(conditions)?)),
         ["worker", job] => all_cores(measure::worker(parse(job)?)),
+        ["victim", urls] => all_cores(strain::victim(parse(urls)?)),
         ["idler", trial] => all_cores(measure::idler(parse(trial)?)),
         ["help"] => {
             println!("{USAGE}");

@@ -9,3 +9,4 @@ pub mod outbox;
 pub mod pressure;
 pub mod scale;
 pub mod shapes;
+pub mod strain;

@@ -81,7 +81,7 @@ async fn compare_in<DB: outbox::Store>(trials: [(&Database, Shape); 2]) -> Resul
     for round in 0..ROUNDS {
         for ((database, shape), rates) in trials.iter().zip(&mut rates) {
             rates.push(drain::<DB>(database, *shape, round).await?);
-            eprintln!("{rates:.0?}");
+            eprint!("{:.0} ", rates[round]);
         }
     }
     Ok(rates.map(|rates| median(&rates)))
@@ -124,6 +124,7 @@ async fn drain<DB: outbox::Store>(database: &Database, shape: Shape, round: usiz
     }
     drop(stop);
     worker.await??;
+    (outbox.pool().size() <= 4).ok_or("it took over four connections")?;
     rate
 }
 

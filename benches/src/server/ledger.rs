@@ -33,13 +33,17 @@ impl Ledger {
         Self { tally, faults: Faults::new(conditions), started: None, hasher, keys, bodies }
     }
 
+    pub fn has_run(&self, body: &[u8]) -> bool {
+        self.bodies.contains(&self.hasher.hash_one(body))
+    }
+
     /// Returns the request's fate, and whether it is a replay.
-    pub fn record(&mut self, key: &[u8], body: &[u8]) -> (Fate, bool) {
+    pub fn record(&mut self, key: Option<&[u8]>, body: &[u8]) -> (Fate, bool) {
         self.tally.requests += 1;
         self.tally.seconds = self.started.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
         let fate = self.faults.fate(self.tally.seconds);
-        let runs =
-            matches!(fate, Fate::Answer | Fate::LoseAnswer) && self.keys.insert(self.hasher.hash_one(key));
+        let runs = matches!(fate, Fate::Answer | Fate::LoseAnswer)
+            && key.is_none_or(|key| self.keys.insert(self.hasher.hash_one(key)));
         if runs {
             self.tally.writes += 1;
             self.tally.duplicates += usize::from(!self.bodies.insert(self.hasher.hash_one(body)));

@@ -47,6 +47,11 @@ impl Meter {
         self.after(0).await
     }
 
+    /// Whether a write with this body has run.
+    pub async fn has_run(&self, body: &[u8]) -> Result<bool> {
+        Ok(self.http.put(&self.url).body(body.to_vec()).send().await?.json().await?)
+    }
+
     /// Waits until this many writes have run.
     pub async fn after(&self, writes: usize) -> Result<Tally> {
         Ok(self.http.get(format!("{}/{writes}", self.url)).send().await?.json().await?)

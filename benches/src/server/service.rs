@@ -79,12 +79,16 @@ impl Provider {
         }
 
         let body = body.collect().await?.to_bytes();
+        if head.method == Method::PUT {
+            let has_run = self.ledger.lock().expect("no holder panics").has_run(&body);
+            return Ok(response.body(has_run.to_string().into())?);
+        }
         head.headers.get("authorization").ok_or("no secret")?;
-        let key = head.headers.get("idempotency-key").ok_or("no key")?;
+        let key = head.headers.get("idempotency-key").map(|key| key.as_bytes());
         if head.uri.path() == BROKEN_PATH {
             return Ok(response.status(500).body(DOWN.into())?);
         }
-        let (fate, replayed) = self.record(key.as_bytes(), &body);
+        let (fate, replayed) = self.record(key, &body);
         if let Some(latency) = self.latency {
             tokio::time::sleep(latency).await;
         }
@@ -101,7 +105,7 @@ impl Provider {
         Ok(response.body(body.into())?)
     }
 
-    fn record(&self, key: &[u8], body: &[u8]) -> (Fate, bool) {
+    fn record(&self, key: Option<&[u8]>, body: &[u8]) -> (Fate, bool) {
         let mut ledger = self.ledger.lock().expect("no holder panics");
         let verdict = ledger.record(key, body);
         self.tally.send_replace(ledger.tally);
