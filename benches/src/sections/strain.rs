@@ -87,7 +87,7 @@ async fn freeze() -> Result<(usize, usize)> {
 
     let mut victim = process::role("victim", &[&database.url, &server.url])?.spawn()?;
     let id = victim.id().to_string();
-    let signal = |name| Command::new("kill").args([name, &id]).status();
+    let signal = |name: &str| Command::new("kill").args([name, &id]).status();
     meter.after(rand::random_range(500..2_000)).await?;
     signal("-STOP")?;
     // PostgreSQL would end its transaction too, but only after ten seconds.
