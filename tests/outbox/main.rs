@@ -124,7 +124,8 @@ suite! {
         a_body_that_may_have_run_is_kept_when_it_is_corrected
         what_an_operator_ended_is_not_revived
         a_repeat_shows_at_once_even_inside_a_transaction
-        a_queue_whose_entries_were_all_forgotten_keeps_no_worker_busy;
+        a_queue_whose_entries_were_all_forgotten_keeps_no_worker_busy
+        a_write_whose_server_failed_midway_is_not_requeued;
     schema:
         workers_that_start_together_migrate_once
         our_pool_is_durable_and_the_users_is_left_as_it_was
@@ -155,7 +156,8 @@ suite! {
     times:
         a_scheduled_entry_holds_its_group_until_its_time
         an_expired_entry_says_whether_it_may_have_run
-        a_pending_entry_can_be_rescheduled;
+        a_pending_entry_can_be_rescheduled
+        an_entry_that_expires_while_it_is_claimed_is_not_sent;
     workers:
         workers_that_claim_at_once_send_each_entry_once
         slow_entries_outlive_their_lease_with_no_second_sender

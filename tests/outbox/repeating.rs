@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onceward::fomopay::NewPayment;
 use onceward::omnimessage::{Batch, Message};
-use onceward::outbox::{Filter, Resolution, State};
+use onceward::outbox::{Action, Error, Filter, Resolution, State};
 use onceward::sandbox::Fault;
 use onceward::{IdempotencyKey, Outcome};
 
@@ -107,4 +107,14 @@ pub async fn a_queue_whose_entries_were_all_forgotten_keeps_no_worker_busy<DB: T
     queue.dismiss_flag(1.into()).await.unwrap();
     assert_eq!(queue.forget(Duration::ZERO).await.unwrap(), 1);
     queue.worker().drain().await.unwrap();
+}
+
+pub async fn a_write_whose_server_failed_midway_is_not_requeued<DB: TestStore>() {
+    let rig = Rig::<DB>::new([Fault::status(500).after_running()]).await;
+    let client = rig.sandbox.generic();
+    let (queue, entry) = (rig.queue(&client), rig.deliver(&client, write(&client, "k")).await);
+    assert!(matches!(queue.requeue(entry.id()).await, Err(Error::NeedsReview(_))));
+    assert!(matches!(queue.requeue_with(entry.id(), write(&client, "k")).await, Err(Error::NeedsReview(_))));
+    assert_eq!(rig.outbox.apply(std::slice::from_ref(&entry), &Action::Requeue, None).await.unwrap(), []);
+    assert_eq!((drained(&queue, entry.id()).await.state(), rig.counts()), (State::Review, (1, 1)));
 }

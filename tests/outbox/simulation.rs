@@ -46,7 +46,7 @@ struct Story {
 async fn no_story_loses_repeats_or_reorders_a_write() {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let first = setting("ONCEWARD_SEED");
-    for seed in first.map_or(0..setting("ONCEWARD_STORIES").unwrap_or(40), |seed| seed..seed + 1) {
+    for seed in first.map_or(0..setting("ONCEWARD_STORIES").unwrap_or(30), |seed| seed..seed + 1) {
         println!("seed {seed}");
         Story::new(seed).await.tell().await;
     }

@@ -1,9 +1,11 @@
 //! Entries that are held until a time, or dropped at one.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use onceward::Effect;
-use onceward::outbox::{Error, Filter, NewEntry, Resolution, State};
+use onceward::outbox::{Error, Filter, NewEntry, Options, Outbox, Resolution, State};
 
 use crate::support::{Rig, TestStore, doubt_then_wait, drained, grouped, write};
 
@@ -58,4 +60,21 @@ pub async fn a_pending_entry_can_be_rescheduled<DB: TestStore>() {
     queue.reschedule(id, None, Some(in_hours(1).into())).await.unwrap();
     assert_eq!(drained(&queue, id).await.state(), State::Done);
     assert!(matches!(queue.reschedule(id, None, None).await, Err(Error::WrongState(_, State::Done))));
+}
+
+pub async fn an_entry_that_expires_while_it_is_claimed_is_not_sent<DB: TestStore>() {
+    let (rig, start, passed) = (Rig::<DB>::new([]).await, in_hours(1), Arc::new(AtomicU64::new(0)));
+    let seconds = passed.clone();
+    let options = Options::new().clock(move || start + Duration::from_secs(seconds.load(SeqCst)));
+    let queue =
+        Outbox::<DB>::connect_with(&rig.url, &options).await.unwrap().queue("main", &rig.omni).unwrap();
+    let ticket = rig
+        .enqueue(&queue, NewEntry::new(write(&rig.omni, "k")).expires_at(start + Duration::from_secs(1)))
+        .await;
+    let mut worker = queue.worker().stepped().unwrap();
+    worker.commit().await.unwrap();
+    passed.store(2, SeqCst);
+    assert!(worker.send().await && worker.commit().await.unwrap());
+    assert!(matches!(queue.outcome(&ticket).await, Err(Error::Expired(_, Effect::NotApplied))));
+    assert_eq!(rig.counts(), (0, 0));
 }

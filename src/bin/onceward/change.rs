@@ -103,7 +103,7 @@ impl<'a, DB: Store> Run<'a, DB> {
 
     /// Changes nothing unless every one of them allows it.
     async fn on_named(mut self, ids: &[EntryId]) -> Result<(), Failure> {
-        let mut named = select::named(self.outbox, ids).await?;
+        let named = select::named(self.outbox, ids).await?;
         if let Some((entry, why)) = named.iter().find_map(|entry| Some((entry, self.refusal(entry)?))) {
             let (id, done) = (entry.id(), self.words().1.to_lowercase());
             return Err(format!(
@@ -112,14 +112,8 @@ impl<'a, DB: Store> Run<'a, DB> {
             .into());
         }
         self.ask(&named, named.len())?;
-        let planned = named.len();
-        if self.action == Action::Requeue {
-            // One that was pending may have failed while the person was asked.
-            named = select::named(self.outbox, ids).await?;
-            named.retain(|entry| self.refusal(entry).is_none());
-        }
         self.apply(&named).await?;
-        match self.finish(planned)? {
+        match self.finish(named.len())? {
             0 => Ok(()),
             _ => Err("not every entry was changed; look at them again with `onceward show`".into()),
         }

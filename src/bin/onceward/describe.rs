@@ -76,9 +76,7 @@ pub fn trouble(trouble: &Trouble) -> String {
 
 /// Whether it is in review because the provider took it up and then failed. Many servers forget such a write's key.
 pub fn failed_midway(entry: &Entry) -> bool {
-    entry.state() == State::Review
-        && entry.result() == Some("rejected")
-        && entry.last_answer().is_some_and(|(status, _)| status.is_server_error() || status.is_success())
+    entry.state() == State::Review && !entry.allows(&onceward::outbox::Action::Requeue)
 }
 
 /// Why an entry stands where it does. It is empty for one that is simply done.

@@ -148,8 +148,7 @@ impl<DB: Store> Queue<DB> {
     /// Sends a rejected entry, or one in review, again as it is: after a top-up, say.
     ///
     /// Any doubt is kept, so a write that its key no longer guards goes straight back to review, and a provider that
-    /// stores refusals gives the same one again. [Resolve](Self::resolve) an entry that a 5xx put in review instead,
-    /// since a server that forgets the key of a failed request would run it again.
+    /// stores refusals gives the same one again.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -166,13 +165,20 @@ impl<DB: Store> Queue<DB> {
     ///
     /// # Errors
     ///
-    /// [`Error::WrongState`] or [`Error::Pruned`].
+    /// [`Error::WrongState`] or [`Error::Pruned`]. [`Error::NeedsReview`] if the server's own failure put it in review,
+    /// since that server may have forgotten its key.
     pub async fn requeue(&self, id: EntryId) -> Result<(), Error> {
         match self.entry(id).await? {
             entry if matches!(entry.state(), State::Pending | State::Done) => {
                 Err(Error::WrongState(id, entry.state()))
             }
             entry if entry.record.pruned => Err(Error::Pruned(id)),
+            entry
+                if entry.record.failed_midway()
+                    && let Some(why) = entry.error() =>
+            {
+                Err(Error::NeedsReview(why))
+            }
             entry => self.apply(&entry, &Action::Requeue).await.map(drop),
         }
     }
@@ -209,7 +215,7 @@ impl<DB: Store> Queue<DB> {
         }
         let key_is_free = self.client.dialect().refusals_free_keys || entry.key().is_none();
         match (entry.state(), entry.error()) {
-            (State::Rejected | State::Review, _) if key_is_free => {}
+            (State::Rejected | State::Review, _) if key_is_free && !entry.record.failed_midway() => {}
             (State::Rejected, _) => return Err(Error::KeySpent(id)),
             (State::Review, Some(why)) => return Err(Error::NeedsReview(why)),
             (state, _) => return Err(Error::WrongState(id, state)),

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::error::Failure;
 use crate::operation::body;
 use crate::outbox::record::{LastResult, Record, State, StoredAnswer};
 use crate::outbox::time::{Millis, from_time};
@@ -15,8 +16,8 @@ use crate::text::excerpt;
 pub enum Action {
     /// Sends a rejected entry, or one in review, again as it is. For a pending one, ends its backoff.
     ///
-    /// Any doubt is kept, so a write that its key no longer guards goes straight back to review. Resolve an entry
-    /// that a 5xx put in review instead, since the server may have forgotten its key.
+    /// Any doubt is kept, so a write that its key no longer guards goes straight back to review. It does not fit
+    /// an entry that the server's own failure put in review, since that server may have forgotten its key.
     Requeue,
     /// Stops a pending entry: it is rejected if it did not run, and goes to review if it may have. One that
     /// has ended and only owes its hook ends without it.
@@ -52,6 +53,7 @@ impl Action {
     pub(in crate::outbox) fn fits(&self, entry: &Record) -> bool {
         let waiting = entry.state == State::Pending && entry.worker.is_none();
         match self {
+            Self::Requeue if entry.failed_midway() => false,
             Self::Requeue => {
                 waiting || (matches!(entry.state, State::Rejected | State::Review) && !entry.pruned)
             }
@@ -63,6 +65,15 @@ impl Action {
             }
             Self::Reschedule { .. } => waiting && entry.ending.is_none(),
         }
+    }
+}
+
+impl Record {
+    /// Whether it is in review for an answer that says that the server failed, and that the dialect does not retry.
+    pub(in crate::outbox) fn failed_midway(&self) -> bool {
+        self.state == State::Review
+            && self.verdict() == Some(Verdict::Stop(Failure::Rejected))
+            && matches!(self.answer.status, Some(..300 | 500..))
     }
 }
 
