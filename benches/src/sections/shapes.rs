@@ -54,6 +54,9 @@ pub async fn run() -> Result {
     );
     for store in [Store::Sqlite, Store::Postgres] {
         for (shape, name) in &SHAPES[1..] {
+            if (store, *shape) == (Store::Postgres, Shape::BusyApplication) {
+                continue;
+            }
             let [plain, rate] = compare(store, *shape).await?;
             row(&[store.name(), name, &whole(rate), &format!("{:.2}", rate / plain)]);
         }
@@ -81,7 +84,6 @@ async fn compare_in<DB: outbox::Store>(trials: [(&Database, Shape); 2]) -> Resul
     for round in 0..ROUNDS {
         for ((database, shape), rates) in trials.iter().zip(&mut rates) {
             rates.push(drain::<DB>(database, *shape, round).await?);
-            eprint!("{:.0} ", rates[round]);
         }
     }
     Ok(rates.map(|rates| median(&rates)))
@@ -149,15 +151,16 @@ async fn fill<DB: outbox::Store>(
     numbers: Range<usize>,
 ) -> Result<outbox::EntryId> {
     let (mut transaction, mut last) = (outbox.begin().await?, None);
-    for (at, start) in numbers.step_by(IN_EACH).enumerate() {
+    let together = if shape == Shape::Accounts { IN_EACH } else { 10_000 };
+    for (at, start) in numbers.step_by(together).enumerate() {
         let account = if shape == Shape::Accounts { format!("tenant-{at}") } else { "bench".into() };
         let client = client.for_account(&account, "secret")?;
         let entry = |number| {
             let entry = NewEntry::new(client.messages().send(&Message::numbered(number).typed()));
-            if shape == Shape::Groups { entry.group(start) } else { entry }
+            if shape == Shape::Groups { entry.group(number / IN_EACH) } else { entry }
         };
         let queue = outbox.queue(&account, &client)?;
-        last = queue.enqueue_all(&mut transaction, (start..start + IN_EACH).map(entry)).await?.pop();
+        last = queue.enqueue_all(&mut transaction, (start..start + together).map(entry)).await?.pop();
     }
     transaction.commit().await?;
     Ok(last.ok_or("there are no entries")?.id())
