@@ -92,7 +92,7 @@ impl Entry {
     }
 
     pub(super) fn restore(found: Found, client: Option<&Client>, skew: Millis) -> Self {
-        let Found { record, write, queue, waits_for } = found;
+        let Found { record, write, queue } = found;
         let account = client.map_or_else(
             || stated_account(&queue, &record),
             |client| client.keyring().current().account.clone(),
@@ -104,7 +104,7 @@ impl Entry {
             record,
             operation,
             queue: queue.into(),
-            waits_for,
+            waits_for: write.waits_for,
         }
     }
 }

@@ -138,7 +138,11 @@ impl<DB: Store> Queue<DB> {
             queue.hooked = queue.hooked.max(self.outbox.tables.own_hook(self.id));
             wait = if queue.needs_a_person() { i64::MAX } else { queue.next_at() - now };
             if may_go {
-                let turn = transaction.turns(&[&found.record]).await?.remove(&id).unwrap_or(Turn::First);
+                let turn = transaction
+                    .turns(&[(&found.record, &found.write)])
+                    .await?
+                    .remove(&id)
+                    .unwrap_or(Turn::First);
                 let lease = Arc::new(Lease::new(
                     &self.outbox.tables,
                     self.client.policy().attempt_timeout + TRANSACTION_TIMEOUT,

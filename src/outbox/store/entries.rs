@@ -1,6 +1,6 @@
 //! Finds entries for workers, and saves what became of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
@@ -105,17 +105,11 @@ impl<DB: Store> Transaction<'_, DB> {
             .collect()
     }
 
-    /// For each of these entries that is in a group and has not started, whether its turn has come.
-    pub async fn turns(&mut self, entries: &[&Record]) -> Result<HashMap<EntryId, Turn>> {
-        let waiting = entries.iter().filter(|entry| entry.position > Some(0) && entry.ending.is_none());
-        let rows: Vec<_> = waiting.map(|entry| [entry.id.0.into(), entry.group.into()]).collect();
-        let sql = "SELECT entry, (SELECT id FROM onceward_entries WHERE group_id = batch.group_id AND position IS NOT NULL
-            ORDER BY position LIMIT 1) FROM batch";
-        let firsts = self.batch(["entry", "group_id"], &rows, sql).await?;
-        let mut firsts =
-            firsts.iter().map(|row| Ok((row.number(0)?, row.number(1)?))).collect::<Result<Vec<_>>>()?;
-        firsts.retain(|(entry, first)| entry != first);
-
+    /// The turn of each of these entries that waits for another. For the rest, it has come.
+    pub async fn turns(&mut self, entries: &[(&Record, &StoredWrite)]) -> Result<HashMap<EntryId, Turn>> {
+        let unended = entries.iter().filter(|(entry, _)| entry.ending.is_none());
+        let firsts: Vec<_> =
+            unended.filter_map(|(entry, write)| Some((entry.id, write.waits_for?.0))).collect();
         // Held until we commit, so that whoever ends it finds ours waiting.
         let hold = format!(
             "SELECT id FROM onceward_entries t WHERE id IN ({{ids}}) AND position IS NOT NULL {}",
@@ -123,9 +117,9 @@ impl<DB: Store> Transaction<'_, DB> {
         );
         let held =
             self.query_ids(&hold, &firsts.iter().map(|(_, first)| *first).collect::<Vec<_>>(), &[]).await?;
-        let held = held.iter().map(|row| row.number(0)).collect::<Result<std::collections::HashSet<_>>>()?;
+        let held = held.iter().map(|row| row.number(0)).collect::<Result<HashSet<_>>>()?;
         let turn = |first| if held.contains(&first) { Turn::Behind } else { Turn::Unsure };
-        Ok(firsts.into_iter().map(|(entry, first)| (EntryId(entry), turn(first))).collect())
+        Ok(firsts.into_iter().map(|(entry, first)| (entry, turn(first))).collect())
     }
 
     /// Locks up to `limit` entries that meet a condition on the table `t`, in which `$1` is the time.
@@ -221,8 +215,10 @@ impl<DB: Store> Transaction<'_, DB> {
             "SELECT (SELECT id FROM onceward_entries WHERE group_id = batch.group_id AND {blocked}
                 ORDER BY position, id LIMIT 1) FROM batch"
         );
+        // An untouched entry stays so, since its time is read with it, and nobody saves a blocked one without a lock.
         let sql = format!(
-            "UPDATE onceward_entries SET due_at = (SELECT max(now) FROM batch), version = version + 1
+            "UPDATE onceward_entries SET due_at = (SELECT max(now) FROM batch),
+                version = CASE WHEN version > 0 THEN version + 1 ELSE 0 END
             WHERE id {} AND {blocked} RETURNING queue, lane",
             DB::one_of(&next)
         );

@@ -83,12 +83,14 @@ pub(super) fn record_columns() -> String {
 /// The start of a select list for [`Reader::untouched_record`]: all that enqueueing can set.
 pub(super) const UNTOUCHED_COLUMNS: &str = "t.id, t.queue, t.version, t.urgent, t.group_id, t.due_at, t.not_before, t.expires_at, t.doubt_since, t.unanswered_at, t.scope";
 
-/// The rest of a select list for [`Reader::write`], from the table `w`. A body over `largest` bytes is left out.
+/// The rest of a select list for [`Reader::write`], from the tables `t` and `w`. A body over `largest` bytes is left out.
 pub(super) fn write_columns(largest: usize) -> String {
     format!(
         "w.method, w.path, w.key, w.slot, w.headers, w.frozen_at, w.enqueued_at, w.reference, w.tags, w.trace, w.group_name,
         length(w.body), CASE WHEN length(w.body) <= {largest} THEN w.body END,
-        (SELECT 1 FROM onceward_repeats r WHERE r.entry = w.id LIMIT 1)"
+        (SELECT 1 FROM onceward_repeats r WHERE r.entry = w.id LIMIT 1),
+        CASE WHEN t.state = 'pending' AND t.position > 0 THEN nullif((SELECT id FROM onceward_entries
+            WHERE group_id = t.group_id AND position IS NOT NULL ORDER BY position LIMIT 1), t.id) END"
     )
 }
 
@@ -111,6 +113,8 @@ pub(in crate::outbox) struct StoredWrite {
     pub body: Option<Bytes>,
     /// It was enqueued again, and the entry has yet to hear of that.
     pub is_repeated: bool,
+    /// The first entry of its group, if that is another and this one has yet to start.
+    pub waits_for: Option<EntryId>,
 }
 
 /// Reads a row's columns one after another. No value is refused, so that one row cannot fail a whole query.
@@ -243,6 +247,7 @@ impl<R: Columns> Reader<'_, R> {
             size: self.int()?.and_then(|size| size.try_into().ok()),
             body: self.bytes()?,
             is_repeated: self.int()?.is_some(),
+            waits_for: self.int()?.map(EntryId),
         })
     }
 }

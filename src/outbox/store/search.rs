@@ -4,17 +4,16 @@ use super::driver::Store;
 use super::parameter::{Columns, Parameter};
 use super::rows::{Reader, StoredWrite, record_columns, write_columns};
 use super::{Result, Transaction};
-use crate::outbox::record::{EntryId, Record, STUCK, Word};
+use crate::outbox::record::{Record, STUCK, Word};
 use crate::outbox::schedule::QueueName;
 use crate::outbox::search::{Filter, Search};
 use crate::outbox::time::millis;
 
-/// An entry's rows, its queue, and the entry that it waits for.
+/// An entry's rows, and its queue.
 pub(in crate::outbox) struct Found {
     pub record: Record,
     pub write: StoredWrite,
     pub queue: QueueName,
-    pub waits_for: Option<EntryId>,
 }
 
 /// As the index `onceward_troubled` has it.
@@ -29,8 +28,7 @@ impl<DB: Store> Transaction<'_, DB> {
     /// Up to `limit` entries after the number `after`, in the order of their numbers.
     pub async fn search(&mut self, search: &Search, after: i64, limit: u32) -> Result<Vec<Found>> {
         let columns = format!(
-            "{}, {}, w.provider, w.account, w.member, CASE WHEN t.state = 'pending' AND t.position > 0 THEN
-                (SELECT id FROM onceward_entries WHERE group_id = t.group_id AND position IS NOT NULL ORDER BY position LIMIT 1) END",
+            "{}, {}, w.provider, w.account, w.member",
             record_columns(),
             write_columns(i32::MAX as usize)
         );
@@ -40,9 +38,7 @@ impl<DB: Store> Transaction<'_, DB> {
             "SELECT {columns} FROM onceward_entries t JOIN onceward_writes w ON w.id = t.id WHERE t.id {page} ORDER BY t.id"
         );
         let read = |mut row: Reader<'_, _>| {
-            let (record, write, queue) = (row.record()?, row.write()?, row.queue_name());
-            let waits_for = row.int()?.map(EntryId).filter(|first| *first != record.id);
-            Ok(Found { record, write, queue, waits_for })
+            Ok(Found { record: row.record()?, write: row.write()?, queue: row.queue_name() })
         };
         self.query(sql, &cells).await?.iter().map(|row| read(Reader(row, 0))).collect()
     }

@@ -29,7 +29,8 @@ struct Draft {
     renewed: Option<Moment>,
     /// If it swept, whether more is left to sweep.
     swept: Option<bool>,
-    more_arrivals: bool,
+    /// If it took arrivals, whether more are left.
+    arrivals: Option<bool>,
     /// The queues that it locked, each as it was and as it is now.
     queues: Vec<(Schedule, Schedule)>,
     taking: Taking,
@@ -67,14 +68,18 @@ impl<DB: Store> Dispatcher<DB> {
             true => Some(transaction.sweep().await?),
             false => None,
         };
-        let more_arrivals = transaction.take_arrivals(&mut hastened).await?;
+        let arrivals = match swept.is_some() || self.no_arrivals_at.is_none_or(|at| at.elapsed() >= DB::POLL)
+        {
+            true => Some(transaction.take_arrivals(&mut hastened).await?),
+            false => None,
+        };
 
         let mut queues = self.lock_queues(transaction, &hastened).await?;
         let taking = self.take(transaction, &mut queues).await?;
         let changed: Vec<_> =
             queues.iter().filter(|(before, after)| before != after).map(|(_, after)| after).collect();
         transaction.save_queues(&changed).await?;
-        Ok(Draft { renewed, swept, more_arrivals, queues, has_taken: taking.1, taking: taking.0 })
+        Ok(Draft { renewed, swept, arrivals, queues, has_taken: taking.1, taking: taking.0 })
     }
 
     async fn keep_lease(&mut self, transaction: &mut Transaction<'_, DB>) -> Result<Option<Moment>> {
@@ -198,9 +203,9 @@ impl<DB: Store> Dispatcher<DB> {
     }
 
     /// Acts on a transaction that has committed.
-    fn adopt(&mut self, Draft { renewed, swept, more_arrivals, queues, taking, has_taken }: Draft) -> bool {
+    fn adopt(&mut self, Draft { renewed, swept, arrivals, queues, taking, has_taken }: Draft) -> bool {
         let got_anywhere = has_taken
-            || more_arrivals
+            || arrivals == Some(true)
             || swept == Some(true)
             || taking.met_repeat
             || !self.changes.is_empty();
@@ -208,6 +213,7 @@ impl<DB: Store> Dispatcher<DB> {
         self.has_started = true;
         self.swept_at =
             swept.map_or(self.swept_at, |more| (!more).then(Instant::now)).filter(|_| !taking.met_repeat);
+        self.no_arrivals_at = arrivals.map_or(self.no_arrivals_at, |more| (!more).then(Instant::now));
         self.changes.clear();
         queues.iter().for_each(|(before, after)| self.note_flow(before, after));
 

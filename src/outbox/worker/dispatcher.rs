@@ -50,6 +50,8 @@ pub(super) struct Dispatcher<DB: Store> {
     pub has_started: bool,
     /// `None` if a sweep is due at once.
     pub swept_at: Option<Instant>,
+    /// When there were last known to be no arrivals. A busy worker asks no more often than an idle one.
+    pub no_arrivals_at: Option<Instant>,
     /// How many entries a queue lately gave in its turn.
     pub usual_turn: usize,
     /// The queues that are paused because this worker's secret was refused.
@@ -83,6 +85,7 @@ impl<DB: Store> Dispatcher<DB> {
             ended: VecDeque::new(),
             has_started: false,
             swept_at: None,
+            no_arrivals_at: None,
             usual_turn: LEAST_TURN,
             refused: HashSet::new(),
             enqueued: tables.enqueued.subscribe(),
@@ -177,6 +180,7 @@ impl<DB: Store> Dispatcher<DB> {
                 .min()
                 .filter(|_| !self.is_stopping())
                 .map(|at| duration(at - look.now));
+            self.no_arrivals_at = (!look.has_arrivals).then(Instant::now);
             if look.needs_sweep {
                 self.swept_at = None;
             } else if !look.has_arrivals && due_in != Some(Duration::ZERO) {

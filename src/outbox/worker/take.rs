@@ -137,7 +137,8 @@ impl Taking {
             (write.body.is_none() && write.size.is_some()).then_some(entry.id.0)
         };
         let mut bodies = transaction.bodies(&chosen.iter().filter_map(unread).collect::<Vec<_>>()).await?;
-        let turns = transaction.turns(&chosen.iter().map(|(_, entry, _)| entry).collect::<Vec<_>>()).await?;
+        let entries: Vec<_> = chosen.iter().map(|(_, entry, write)| (entry, write)).collect();
+        let turns = transaction.turns(&entries).await?;
 
         let mut changes = Vec::with_capacity(chosen.len());
         for (at, entry, mut write) in chosen {
