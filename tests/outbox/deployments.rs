@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use onceward::outbox::{Action, Error, Options, Outbox, PgOutbox, Search, State};
 use onceward::sandbox::Sandbox;
 use sqlx::Postgres;
@@ -56,13 +57,30 @@ async fn everything_works_through_pgbouncer() {
         Ok(Postgres::sql(database, "SELECT 1::bigint").await.map(drop)?)
     };
     queue.worker().on_end(hook).drain().await.unwrap();
+    // The workers left their plans on the pooler's connections, and miss none that somebody removes.
+    let mut held = try_join_all((0..8).map(|_| outbox.begin())).await.unwrap();
+    let mut plans = 0;
+    for transaction in &mut held {
+        let ours = "SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'onceward%'";
+        plans += Postgres::sql(transaction, ours).await.unwrap()[0];
+        Postgres::sql(transaction, "DEALLOCATE ALL").await.unwrap();
+    }
+    assert!(plans > 0);
+    try_join_all(held.into_iter().map(|transaction| transaction.commit())).await.unwrap();
+    let mut transaction = outbox.begin().await.unwrap();
+    queue.enqueue(&mut transaction, write(&omni, "c")).await.unwrap();
+    transaction.commit().await.unwrap();
+    queue.worker().on_end(hook).drain().await.unwrap();
+
     // The worker's pool may go straight to the server, while the application's transactions go through the pooler.
     let direct =
         PgOutbox::connect_with(&server_url(), &options).await.unwrap().queue("other", &omni).unwrap();
     let mut transaction = outbox.begin().await.unwrap();
     direct.enqueue(&mut transaction, write(&omni, "a")).await.unwrap();
     assert_eq!(
-        Postgres::sql(&mut transaction, "SELECT count(*) FROM pg_prepared_statements").await.unwrap(),
+        Postgres::sql(&mut transaction, "SELECT count(*) FROM pg_prepared_statements WHERE NOT from_sql")
+            .await
+            .unwrap(),
         [0]
     );
     transaction.commit().await.unwrap();

@@ -16,6 +16,8 @@ pub enum Purpose {
     Read,
     /// Our own short statements, which wait only briefly for a lock.
     Write,
+    /// As `Write`, for a worker's commit, which runs the same few statements every time.
+    Deliver,
     /// The hooks of many entries, none of which may keep the others waiting.
     Hooks,
     /// One entry's hook, which may take this long. It takes no lock that it does not need.

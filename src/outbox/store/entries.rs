@@ -182,7 +182,7 @@ impl<DB: Store> Transaction<'_, DB> {
             changed().map(|column| format!(", {column} = batch.{column}")).collect::<String>()
         );
         let columns: Vec<_> = ["entry", "read", "holder"].into_iter().chain(changed()).collect();
-        let (_, saved) = self.tables.run_batch(&mut self.inner, &columns, &values, &sql).await?;
+        let (_, saved) = self.run_batch(&columns, &values, &sql).await?;
 
         for Change { before, after } in changes {
             // Its lane must be looked at again, or it would seem to have an entry for that time.

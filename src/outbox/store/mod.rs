@@ -5,6 +5,7 @@ pub(super) mod entries;
 pub(super) mod migrate;
 mod notes;
 pub(super) mod parameter;
+mod plans;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queues;
@@ -26,8 +27,9 @@ use sqlx::pool::PoolConnection;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use self::driver::{Purpose, Store};
+use self::driver::{Purpose, Ran, Store};
 use self::parameter::{Columns, Parameter};
+use self::plans::Plans;
 use super::record::{Hooked, Lane};
 use super::time::{Clock, Millis, from_time, local_now};
 use crate::sync::lock;
@@ -42,6 +44,8 @@ pub(super) struct Tables<DB: Store> {
     pub pool: Pool<DB>,
     /// The pool leads straight to the database.
     is_direct: bool,
+    /// It leads to a pooler that lets us keep [`Plans`].
+    keeps_plans: bool,
     pub schema: Option<String>,
     /// A test's, which stands in for the database's clock and for ours.
     pub clock: Option<Clock>,
@@ -70,14 +74,32 @@ pub(super) struct Transaction<'a, DB: Store> {
     pub local_now: Millis,
     /// For each queue and lane, the earliest time at which an entry that it has saved is due.
     wakes: BTreeMap<(i64, Lane), Millis>,
+    plans: Option<Plans>,
+}
+
+/// A statement's values, and the same as they are bound: one by one, or as a table that has a `width`.
+struct Values<'a, DB: Store> {
+    cells: &'a [Parameter<'a>],
+    width: Option<usize>,
+    arguments: DB::Arguments,
 }
 
 impl<DB: Store> Tables<DB> {
     pub async fn new(pool: Pool<DB>, schema: Option<&str>, clock: Option<Clock>) -> Result<Self> {
         let (schema, (enqueued, own_hooks, enqueue_statement)) = (schema.map(Into::into), Default::default());
-        let tables = Self { pool, is_direct: false, schema, clock, enqueued, own_hooks, enqueue_statement };
+        let tables = Self {
+            pool,
+            is_direct: false,
+            keeps_plans: false,
+            schema,
+            clock,
+            enqueued,
+            own_hooks,
+            enqueue_statement,
+        };
         let is_direct = !tables.session().await?.read(DB::IF_DIRECT.into()).await?.is_empty();
-        Ok(Self { is_direct, ..tables })
+        let keeps_plans = !is_direct && tables.session().await?.read(plans::PROBE.into()).await.is_ok();
+        Ok(Self { is_direct, keeps_plans, ..tables })
     }
 
     pub fn local_now(&self) -> Millis {
@@ -98,28 +120,38 @@ impl<DB: Store> Tables<DB> {
         Ok(Session { tables: self, connection: Some(self.pool.acquire().await?), is_sound: false })
     }
 
-    async fn run(
+    async fn run(&self, connection: &mut DB::Connection, sql: String) -> Result<Ran<DB>> {
+        DB::run(connection, qualified(sql, self.schema.as_deref()), None, self.is_direct).await
+    }
+
+    async fn run_with(
         &self,
         connection: &mut DB::Connection,
+        plans: Option<&mut Plans>,
         sql: String,
-        arguments: Option<DB::Arguments>,
-    ) -> Result<(Vec<DB::Row>, u64)> {
-        DB::run(connection, qualified(sql, self.schema.as_deref()), arguments, self.is_direct).await
+        values: Values<'_, DB>,
+    ) -> Result<Ran<DB>> {
+        let sql = qualified(sql, self.schema.as_deref());
+        let script = plans.and_then(|plans| plans.script(&sql, values.cells, values.width));
+        let (sql, arguments) = script.map_or((sql, Some(values.arguments)), |script| (script, None));
+        DB::run(connection, sql, arguments, self.is_direct).await
     }
 
     /// Runs a statement that reads `cells` as a table named `batch`, with these `columns`. The first is never null.
     async fn run_batch(
         &self,
         connection: &mut DB::Connection,
+        mut plans: Option<&mut Plans>,
         columns: &[&str],
         cells: &[Parameter<'_>],
         sql: &str,
-    ) -> Result<(Vec<DB::Row>, u64)> {
+    ) -> Result<Ran<DB>> {
         let (mut found, mut changed) = (Vec::new(), 0);
         for chunk in cells.chunks(DB::BATCH.saturating_mul(columns.len())) {
             let (table, arguments) = DB::table(chunk, columns.len())?;
             let sql = format!("WITH batch ({}) AS ({table}) {sql}", columns.join(", "));
-            let (rows, count) = self.run(connection, sql, Some(arguments)).await?;
+            let values = Values { cells: chunk, width: Some(columns.len()), arguments };
+            let (rows, count) = self.run_with(connection, plans.as_deref_mut(), sql, values).await?;
             found.extend(rows);
             changed += count;
         }
@@ -150,16 +182,22 @@ impl<DB: Store> Session<'_, DB> {
             now: 0,
             local_now: 0,
             wakes: BTreeMap::new(),
+            plans: None,
         };
         // Only now, since starting may have waited long for a lock.
-        transaction.read_clock().await?;
+        match purpose {
+            Purpose::Deliver if tables.keeps_plans && tables.clock.is_none() => {
+                transaction.read_clock_and_plans().await?
+            }
+            _ => transaction.read_clock().await?,
+        }
         Ok(transaction)
     }
 
     /// Runs one query that has no parameters, outside any transaction.
     async fn read(&mut self, sql: String) -> Result<Vec<DB::Row>> {
         let connection = self.connection.as_mut().expect("it is held until the drop");
-        let (rows, _) = self.tables.run(connection, sql, None).await?;
+        let (rows, _) = self.tables.run(connection, sql).await?;
         self.is_sound = true;
         Ok(rows)
     }
@@ -185,6 +223,13 @@ impl<DB: Store> Transaction<'_, DB> {
         Ok(())
     }
 
+    async fn read_clock_and_plans(&mut self) -> Result<()> {
+        self.local_now = self.tables.local_now();
+        let rows = self.script(format!("SELECT {}, {}", DB::NOW, plans::LIST)).await?;
+        (self.now, self.plans) = (rows[0].number(0)?, Some(Plans::new(rows[0].text(1)?.unwrap_or_default())));
+        Ok(())
+    }
+
     /// How far our clock is ahead of the database's.
     pub fn skew(&self) -> Millis {
         self.local_now - self.now
@@ -204,12 +249,13 @@ impl<DB: Store> Transaction<'_, DB> {
     }
 
     async fn script(&mut self, sql: String) -> Result<Vec<DB::Row>> {
-        Ok(self.tables.run(&mut self.inner, sql, None).await?.0)
+        Ok(self.tables.run(&mut self.inner, sql).await?.0)
     }
 
     /// Runs a statement whose parameters are `$1`, `$2` and so on.
     async fn query(&mut self, sql: impl Into<String>, cells: &[Parameter<'_>]) -> Result<Vec<DB::Row>> {
-        Ok(self.tables.run(&mut self.inner, sql.into(), Some(DB::bind(cells)?)).await?.0)
+        let values = Values { cells, width: None, arguments: DB::bind(cells)? };
+        Ok(self.tables.run_with(&mut self.inner, self.plans.as_mut(), sql.into(), values).await?.0)
     }
 
     /// As [`query`](Self::query), where `{ids}` stands for a query for these numbers, which are `$1`.
@@ -227,7 +273,11 @@ impl<DB: Store> Transaction<'_, DB> {
         rows: &[[Parameter<'_>; WIDTH]],
         sql: &str,
     ) -> Result<Vec<DB::Row>> {
-        Ok(self.tables.run_batch(&mut self.inner, &columns, rows.as_flattened(), sql).await?.0)
+        Ok(self.run_batch(&columns, rows.as_flattened(), sql).await?.0)
+    }
+
+    async fn run_batch(&mut self, columns: &[&str], cells: &[Parameter<'_>], sql: &str) -> Result<Ran<DB>> {
+        self.tables.run_batch(&mut self.inner, self.plans.as_mut(), columns, cells, sql).await
     }
 }
 

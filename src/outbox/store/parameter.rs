@@ -52,7 +52,7 @@ impl<'a> From<&'a [u8]> for Parameter<'a> {
 pub trait Columns {
     fn int(&self, column: usize) -> Result<Option<i64>, sqlx::Error>;
     fn text(&self, column: usize) -> Result<Option<&str>, sqlx::Error>;
-    fn blob(&self, column: usize) -> Result<Option<&[u8]>, sqlx::Error>;
+    fn blob(&self, column: usize) -> Result<Option<Vec<u8>>, sqlx::Error>;
 
     /// A column that is never null.
     fn number(&self, column: usize) -> Result<i64, sqlx::Error> {
@@ -69,7 +69,7 @@ where
     usize: ColumnIndex<R>,
     for<'r> i64: Decode<'r, R::Database>,
     for<'r> &'r str: Decode<'r, R::Database>,
-    for<'r> &'r [u8]: Decode<'r, R::Database>,
+    for<'r> Vec<u8>: Decode<'r, R::Database>,
 {
     fn int(&self, column: usize) -> Result<Option<i64>, sqlx::Error> {
         self.try_get_unchecked(column)
@@ -79,7 +79,7 @@ where
         self.try_get_unchecked(column)
     }
 
-    fn blob(&self, column: usize) -> Result<Option<&[u8]>, sqlx::Error> {
+    fn blob(&self, column: usize) -> Result<Option<Vec<u8>>, sqlx::Error> {
         self.try_get_unchecked(column)
     }
 }

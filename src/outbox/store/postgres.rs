@@ -1,4 +1,4 @@
-//! The outbox in PostgreSQL. It keeps no state in a session, so a pooler may stand between.
+//! The outbox in PostgreSQL. It relies on no state in a session, so a pooler may stand between.
 
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use sqlx::{Arguments, AssertSqlSafe, Connection, Executor, PgConnection, Pool, P
 
 use super::driver::{self, Driver, Purpose, Ran, Store, has_code};
 use super::parameter::Parameter;
+
+const FRESH: Duration = Duration::from_millis(50);
 
 impl Store for Postgres {}
 
@@ -42,6 +44,15 @@ impl Driver for Postgres {
             let pool = PgPoolOptions::new().after_connect(|connection, _| {
                 Box::pin(async move { connection.execute(AssertSqlSafe(durable(false))).await.map(drop) })
             });
+            // sqlx tests a connection when it is put back, so one that has hardly rested needs no second test.
+            let pool = pool.test_before_acquire(false).before_acquire(|connection, about| {
+                Box::pin(async move {
+                    if about.idle_for > FRESH {
+                        connection.ping().await?;
+                    }
+                    Ok(true)
+                })
+            });
             // A pool would go on trying for half a minute, and then not say what was wrong.
             let mut first = PgConnection::connect_with(&options).await;
             // PgBouncer refuses this parameter, which has had no effect since version 12.
@@ -68,10 +79,10 @@ impl Driver for Postgres {
         let settings = match purpose {
             Purpose::Read => "SET LOCAL jit = off".to_owned(),
             // A queue's size changes faster than its statistics, which would talk the planner into reading it all.
-            Purpose::Write => format!(
+            Purpose::Write | Purpose::Deliver => format!(
                 "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-                SET LOCAL plan_cache_mode = force_generic_plan; {}",
+                SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL bytea_output = hex; {}",
                 limits(10_000, 3000)
             ),
             Purpose::Hooks => limits(10_000, 100),

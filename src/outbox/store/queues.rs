@@ -156,7 +156,7 @@ impl<DB: Store> Transaction<'_, DB> {
         let set = CHANGING.map(|column| format!("{column} = batch.{column}")).join(", ");
         let sql = format!("UPDATE onceward_queues AS t SET {set} FROM batch WHERE t.id = +batch.queue");
         let (columns, cells) = ([&["queue"], &CHANGING[..]].concat(), cells.collect::<Vec<_>>());
-        self.tables.run_batch(&mut self.inner, &columns, &cells, &sql).await.map(drop)
+        self.run_batch(&columns, &cells, &sql).await.map(drop)
     }
 
     /// The ends that need a hook in the queue of each of these entries, whether or not it has a row yet.

@@ -139,13 +139,13 @@ impl<R: Columns> Reader<'_, R> {
         Ok(self.number()?.clamp(0, i32::MAX.into()) as u32)
     }
 
-    fn blob(&mut self) -> Result<Option<&[u8]>> {
+    fn blob(&mut self) -> Result<Option<Vec<u8>>> {
         self.1 += 1;
         self.0.blob(self.1 - 1)
     }
 
     pub fn bytes(&mut self) -> Result<Option<Bytes>> {
-        Ok(self.blob()?.map(Bytes::copy_from_slice))
+        Ok(self.blob()?.map(Bytes::from))
     }
 
     /// SQLite lets text be anything, and what is not UTF-8 reads as a replacement character.

@@ -86,15 +86,16 @@ impl<DB: Store> Tables<DB> {
     ) -> Result<Receipts> {
         let (insert, repeat) = enqueue_sql::<DB>(true);
         let (mut rows, _) = if given.len() <= DB::BATCH {
-            self.run_batch(connection, &GIVEN, given.as_flattened(), &insert).await?
+            self.run_batch(connection, None, &GIVEN, given.as_flattened(), &insert).await?
         } else {
             let stage = format!(
                 "CREATE TEMP TABLE IF NOT EXISTS onceward_staged ({}); DELETE FROM onceward_staged",
                 GIVEN.join(", ")
             );
-            self.run(connection, stage, None).await?;
+            self.run(connection, stage).await?;
             self.run_batch(
                 connection,
+                None,
                 &GIVEN,
                 given.as_flattened(),
                 "INSERT INTO onceward_staged SELECT * FROM batch",
@@ -103,27 +104,28 @@ impl<DB: Store> Tables<DB> {
             let sql = format!(
                 "WITH batch AS (SELECT * FROM onceward_staged) {insert}; DELETE FROM onceward_staged"
             );
-            self.run(connection, sql, None).await?
+            self.run(connection, sql).await?
         };
         if let Some(repeat) = repeat.filter(|_| rows.len() < given.len()) {
-            let added =
-                rows.iter().map(|row| row.blob(1)).collect::<Result<std::collections::HashSet<_>>>()?;
+            let added = rows
+                .iter()
+                .map(|row| row.blob(1).map(Option::unwrap_or_default))
+                .collect::<Result<std::collections::HashSet<_>>>()?;
             let known = given
                 .iter()
-                .filter(|given| !matches!(given[5], Parameter::Bytes(slot) if added.contains(&slot)));
+                .filter(|given| !matches!(given[5], Parameter::Bytes(slot) if added.contains(slot.unwrap_or_default())));
             let known: Vec<_> = known.flatten().copied().collect();
-            rows.extend(self.run_batch(connection, &GIVEN, &known, &repeat).await?.0);
+            rows.extend(self.run_batch(connection, None, &GIVEN, &known, &repeat).await?.0);
         }
-        let receipt = |row: &DB::Row| {
-            Ok((row.blob(1)?.unwrap_or_default().to_vec(), row.string(0)?.unwrap_or_default()))
-        };
+        let receipt =
+            |row: &DB::Row| Ok((row.blob(1)?.unwrap_or_default(), row.string(0)?.unwrap_or_default()));
         rows.iter().map(receipt).collect()
     }
 
     /// Runs `SAVEPOINT`, `ROLLBACK TO` or `RELEASE`. sqlx's own savepoints can undo the caller's whole
     /// transaction if they are cancelled.
     pub async fn savepoint(&self, connection: &mut DB::Connection, command: &str) -> Result<()> {
-        self.run(connection, format!("{command} enqueue_all"), None).await.map(drop)
+        self.run(connection, format!("{command} enqueue_all")).await.map(drop)
     }
 }
 

@@ -43,7 +43,7 @@ impl<DB: Store> Dispatcher<DB> {
     pub(super) async fn commit(&mut self) -> Result<bool> {
         let tables = self.tables.clone();
         let mut session = in_time(tables.session()).await?;
-        let mut transaction = in_time(session.begin(Purpose::Write)).await?;
+        let mut transaction = in_time(session.begin(Purpose::Deliver)).await?;
         let draft = in_time(self.draft(&mut transaction)).await?;
         if draft.taking.lost_race {
             return in_time(transaction.rollback()).await.map(|()| true);
