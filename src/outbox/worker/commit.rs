@@ -64,7 +64,8 @@ impl<DB: Store> Dispatcher<DB> {
         let mut hastened =
             if self.has_started { HashSet::new() } else { self.introduce(transaction).await? };
         transaction.save(&self.changes).await?;
-        let swept = match self.swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
+        // A look misses the claims that an earlier sweep left behind, so each renewal sweeps too.
+        let swept = match renewed.is_some() || self.swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
             true => Some(transaction.sweep().await?),
             false => None,
         };

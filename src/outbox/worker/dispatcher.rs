@@ -48,7 +48,7 @@ pub(super) struct Dispatcher<DB: Store> {
     pub ended: VecDeque<Box<Claim>>,
 
     pub has_started: bool,
-    /// `None` if a sweep is due at once.
+    /// When there was last known to be nothing to sweep. `None` if a sweep is due at once.
     pub swept_at: Option<Instant>,
     /// When there were last known to be no arrivals. A busy worker asks no more often than an idle one.
     pub no_arrivals_at: Option<Instant>,
@@ -181,9 +181,8 @@ impl<DB: Store> Dispatcher<DB> {
                 .filter(|_| !self.is_stopping())
                 .map(|at| duration(at - look.now));
             self.no_arrivals_at = (!look.has_arrivals).then(Instant::now);
-            if look.needs_sweep {
-                self.swept_at = None;
-            } else if !look.has_arrivals && due_in != Some(Duration::ZERO) {
+            self.swept_at = (!look.needs_sweep).then(Instant::now);
+            if !look.needs_sweep && !look.has_arrivals && due_in != Some(Duration::ZERO) {
                 let end = if drains && is_idle { self.drained().await? } else { None };
                 return Ok(
                     end.map_or(Next::Rest(due_in.map_or(DB::POLL, |due_in| due_in.min(DB::POLL))), Next::End)
