@@ -125,7 +125,7 @@ where
     Ok(arguments)
 }
 
-/// Every statement is put together from constants and numbers, and every other value is bound.
+/// Every statement is put together from constants, numbers and what `plans::literal` lets pass. All else is bound.
 pub(super) fn run<'c, DB>(
     connection: impl sqlx::Executor<'c, Database = DB> + 'c,
     sql: String,

@@ -1,6 +1,6 @@
 //! Finds entries for workers, and saves what became of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 
@@ -108,18 +108,23 @@ impl<DB: Store> Transaction<'_, DB> {
     /// The turn of each of these entries that waits for another. For the rest, it has come.
     pub async fn turns(&mut self, entries: &[(&Record, &StoredWrite)]) -> Result<HashMap<EntryId, Turn>> {
         let unended = entries.iter().filter(|(entry, _)| entry.ending.is_none());
-        let firsts: Vec<_> =
-            unended.filter_map(|(entry, write)| Some((entry.id, write.waits_for?.0))).collect();
+        let waiting: Vec<_> =
+            unended.filter_map(|(entry, write)| Some((entry, write.waits_for?.0))).collect();
         // Held until we commit, so that whoever ends it finds ours waiting.
         let hold = format!(
-            "SELECT id FROM onceward_entries t WHERE id IN ({{ids}}) AND position IS NOT NULL {}",
+            "SELECT id, position FROM onceward_entries t WHERE id IN ({{ids}}) AND position IS NOT NULL {}",
             DB::TRY_SHARE
         );
         let held =
-            self.query_ids(&hold, &firsts.iter().map(|(_, first)| *first).collect::<Vec<_>>(), &[]).await?;
-        let held = held.iter().map(|row| row.number(0)).collect::<Result<HashSet<_>>>()?;
-        let turn = |first| if held.contains(&first) { Turn::Behind } else { Turn::Unsure };
-        Ok(firsts.into_iter().map(|(entry, first)| (entry, turn(first))).collect())
+            self.query_ids(&hold, &waiting.iter().map(|(_, first)| *first).collect::<Vec<_>>(), &[]).await?;
+        let held =
+            held.iter().map(|row| Ok((row.number(0)?, row.int(1)?))).collect::<Result<HashMap<_, _>>>()?;
+        // Since it was read, it may have ended and been requeued behind ours.
+        let turn = |entry: &Record, first| match held.get(&first) {
+            Some(&position) if position < entry.position => Turn::Behind,
+            _ => Turn::Unsure,
+        };
+        Ok(waiting.into_iter().map(|(entry, first)| (entry.id, turn(entry, first))).collect())
     }
 
     /// Locks up to `limit` entries that meet a condition on the table `t`, in which `$1` is the time.

@@ -77,10 +77,10 @@ pub(super) struct Transaction<'a, DB: Store> {
     plans: Option<Plans>,
 }
 
-/// A statement's values, and the same as they are bound: one by one, or as a table that has a `width`.
+/// A statement's values, and the same as they are bound: one by one, or as a table with these `columns`.
 struct Values<'a, DB: Store> {
     cells: &'a [Parameter<'a>],
-    width: Option<usize>,
+    columns: Option<&'a [&'a str]>,
     arguments: DB::Arguments,
 }
 
@@ -132,7 +132,7 @@ impl<DB: Store> Tables<DB> {
         values: Values<'_, DB>,
     ) -> Result<Ran<DB>> {
         let sql = qualified(sql, self.schema.as_deref());
-        let script = plans.and_then(|plans| plans.script(&sql, values.cells, values.width));
+        let script = plans.and_then(|plans| plans.script(&sql, values.cells, values.columns));
         let (sql, arguments) = script.map_or((sql, Some(values.arguments)), |script| (script, None));
         DB::run(connection, sql, arguments, self.is_direct).await
     }
@@ -150,7 +150,7 @@ impl<DB: Store> Tables<DB> {
         for chunk in cells.chunks(DB::BATCH.saturating_mul(columns.len())) {
             let (table, arguments) = DB::table(chunk, columns.len())?;
             let sql = format!("WITH batch ({}) AS ({table}) {sql}", columns.join(", "));
-            let values = Values { cells: chunk, width: Some(columns.len()), arguments };
+            let values = Values { cells: chunk, columns: Some(columns), arguments };
             let (rows, count) = self.run_with(connection, plans.as_deref_mut(), sql, values).await?;
             found.extend(rows);
             changed += count;
@@ -254,7 +254,7 @@ impl<DB: Store> Transaction<'_, DB> {
 
     /// Runs a statement whose parameters are `$1`, `$2` and so on.
     async fn query(&mut self, sql: impl Into<String>, cells: &[Parameter<'_>]) -> Result<Vec<DB::Row>> {
-        let values = Values { cells, width: None, arguments: DB::bind(cells)? };
+        let values = Values { cells, columns: None, arguments: DB::bind(cells)? };
         Ok(self.tables.run_with(&mut self.inner, self.plans.as_mut(), sql.into(), values).await?.0)
     }
 

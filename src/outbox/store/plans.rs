@@ -15,6 +15,8 @@ pub(super) const LIST: &str = "(SELECT string_agg(name, ' ') FROM pg_prepared_st
 const MOST_VALUES: usize = 256;
 /// The most statements that we leave on one of the pooler's connections.
 const MOST_PLANS: usize = 64;
+/// The columns that hold only text which we have made up.
+const OWN_TEXT: [&str; 2] = ["lane", "flow"];
 
 /// The statements that a transaction's connection has prepared.
 pub(super) struct Plans(Vec<String>);
@@ -24,16 +26,18 @@ impl Plans {
         Self(listed.split(' ').filter(|name| name.starts_with("onceward")).map(Into::into).collect())
     }
 
-    /// A script that runs `sql` with these `cells`, or with an array for each column if they have a `width`.
+    /// A script that runs `sql` with these `cells`, or with an array of them for each of its `columns`.
     /// `None` if they must be bound instead.
-    pub fn script(&mut self, sql: &str, cells: &[Parameter<'_>], width: Option<usize>) -> Option<String> {
-        let literals = (cells.len() <= MOST_VALUES).then(|| cells.iter().map(literal))?;
+    pub fn script(&mut self, sql: &str, cells: &[Parameter<'_>], columns: Option<&[&str]>) -> Option<String> {
+        let named =
+            |(at, cell): (usize, _)| literal(cell, columns.map(|columns| columns[at % columns.len()]));
+        let literals = (cells.len() <= MOST_VALUES).then(|| cells.iter().enumerate().map(named))?;
         let (kinds, literals): (Vec<_>, Vec<_>) = literals.collect::<Option<_>>()?;
         let column = |at: usize, width| literals[at..].iter().step_by(width).cloned().collect::<Vec<_>>();
         let array = |at, width| {
             (format!("{}[]", kinds[at]), format!("ARRAY[{}]::{}[]", column(at, width).join(","), kinds[at]))
         };
-        let (types, values): (Vec<_>, Vec<_>) = match width {
+        let (types, values): (Vec<_>, Vec<_>) = match columns.map(<[_]>::len) {
             Some(width) => (0..width).map(|at| array(at, width)).unzip(),
             None => kinds.iter().map(|kind| kind.to_string()).zip(literals.clone()).unzip(),
         };
@@ -52,17 +56,19 @@ impl Plans {
     }
 }
 
-/// A value's type and its SQL. `EXECUTE` binds nothing, so only text that needs no escape may pass. Bytes may be
-/// personal, and stay out of a statement's text, which the server shows and logs.
-fn literal(cell: &Parameter<'_>) -> Option<(&'static str, String)> {
-    let is_plain =
-        |text: &str| text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"'\\".contains(&byte));
+/// A value's type and its SQL, if it is a number or text of our own. `EXECUTE` binds nothing, and the server shows
+/// and logs a statement's text, so nothing that a user or a provider wrote may pass.
+fn literal(cell: &Parameter<'_>, column: Option<&str>) -> Option<(&'static str, String)> {
+    let is_ours = |text: &str| match column {
+        Some(column) => OWN_TEXT.contains(&column) && !text.contains(['\'', '\\']),
+        None => serde_json::from_str::<Vec<i64>>(text).is_ok(),
+    };
     match *cell {
         Parameter::Integer(number) => {
             Some(("bigint", number.map_or("NULL".into(), |number| number.to_string())))
         }
         Parameter::Text(None) => Some(("text", "NULL".into())),
-        Parameter::Text(Some(text)) => is_plain(text).then(|| ("text", format!("'{text}'"))),
+        Parameter::Text(Some(text)) => is_ours(text).then(|| ("text", format!("'{text}'"))),
         Parameter::Bytes(_) => None,
     }
 }

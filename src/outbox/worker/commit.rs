@@ -64,8 +64,10 @@ impl<DB: Store> Dispatcher<DB> {
         let mut hastened =
             if self.has_started { HashSet::new() } else { self.introduce(transaction).await? };
         transaction.save(&self.changes).await?;
-        // A look misses the claims that an earlier sweep left behind, so each renewal sweeps too.
-        let swept = match renewed.is_some() || self.swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
+        // A look would have found all but the claims that an earlier sweep left behind.
+        let has_looked = self.looked_at.is_some_and(|at| at.elapsed() < SWEEP_EVERY);
+        let period = SWEEP_EVERY * if has_looked { 4 } else { 1 };
+        let swept = match self.swept_at.is_none_or(|at| at.elapsed() >= period) {
             true => Some(transaction.sweep().await?),
             false => None,
         };

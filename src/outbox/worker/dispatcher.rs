@@ -48,8 +48,9 @@ pub(super) struct Dispatcher<DB: Store> {
     pub ended: VecDeque<Box<Claim>>,
 
     pub has_started: bool,
-    /// When there was last known to be nothing to sweep. `None` if a sweep is due at once.
+    /// `None` if a sweep is due at once.
     pub swept_at: Option<Instant>,
+    pub looked_at: Option<Instant>,
     /// When there were last known to be no arrivals. A busy worker asks no more often than an idle one.
     pub no_arrivals_at: Option<Instant>,
     /// How many entries a queue lately gave in its turn.
@@ -85,6 +86,7 @@ impl<DB: Store> Dispatcher<DB> {
             ended: VecDeque::new(),
             has_started: false,
             swept_at: None,
+            looked_at: None,
             no_arrivals_at: None,
             usual_turn: LEAST_TURN,
             refused: HashSet::new(),
@@ -180,9 +182,11 @@ impl<DB: Store> Dispatcher<DB> {
                 .min()
                 .filter(|_| !self.is_stopping())
                 .map(|at| duration(at - look.now));
-            self.no_arrivals_at = (!look.has_arrivals).then(Instant::now);
-            self.swept_at = (!look.needs_sweep).then(Instant::now);
-            if !look.needs_sweep && !look.has_arrivals && due_in != Some(Duration::ZERO) {
+            self.looked_at = Some(Instant::now());
+            self.no_arrivals_at = self.looked_at.filter(|_| !look.has_arrivals);
+            if look.needs_sweep {
+                self.swept_at = None;
+            } else if !look.has_arrivals && due_in != Some(Duration::ZERO) {
                 let end = if drains && is_idle { self.drained().await? } else { None };
                 return Ok(
                     end.map_or(Next::Rest(due_in.map_or(DB::POLL, |due_in| due_in.min(DB::POLL))), Next::End)

@@ -38,7 +38,7 @@ CREATE TABLE onceward_writes (
 CREATE TABLE onceward_entries (
     id            bigint PRIMARY KEY,
     queue         bigint NOT NULL,
-    version       bigint NOT NULL DEFAULT 0,  -- 0 as enqueued; rises with every change, so a stale writer changes nothing
+    version       bigint NOT NULL DEFAULT 0,  -- 0 while only its due_at has changed; a stale writer changes nothing
     state         text COLLATE "C" NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'done', 'rejected', 'review')),
     ending        text,                       -- the state that it takes once its hook has run
     ended_at      bigint,
