@@ -36,7 +36,7 @@ CREATE TABLE onceward_writes (
 
 -- How each write stands.
 CREATE TABLE onceward_entries (
-    id            bigint PRIMARY KEY,
+    id            bigint PRIMARY KEY WITH (fillfactor = 33),  -- room for its three versions: new, claimed and ended
     queue         bigint NOT NULL,
     version       bigint NOT NULL DEFAULT 0,  -- 0 while only its due_at has changed; a stale writer changes nothing
     state         text COLLATE "C" NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'done', 'rejected', 'review')),
@@ -166,7 +166,7 @@ DROP FUNCTION onceward_enqueued();
 
 CREATE UNIQUE INDEX onceward_by_key ON onceward_writes (key, slot) WHERE key IS NOT NULL;
 CREATE INDEX onceward_by_reference ON onceward_writes (reference) WHERE reference IS NOT NULL;
-CREATE INDEX onceward_by_state ON onceward_entries (queue, state, pruned, id);
+CREATE INDEX onceward_by_state ON onceward_entries (queue, state, pruned, id) WITH (fillfactor = 45);
 CREATE INDEX onceward_due ON onceward_entries (queue, lane, due_at, id) WHERE due_at IS NOT NULL;
 CREATE INDEX onceward_claimed ON onceward_entries (worker, queue) WHERE worker IS NOT NULL;
 CREATE UNIQUE INDEX onceward_in_group ON onceward_entries (group_id, position) WHERE position IS NOT NULL;

@@ -37,7 +37,8 @@ CREATE TABLE onceward_entries (
     id            INTEGER PRIMARY KEY,
     queue         INTEGER NOT NULL,
     version       INTEGER NOT NULL DEFAULT 0,
-    state         TEXT NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'done', 'rejected', 'review')),
+    -- With IN, SQLite would build a table of the four words for each row that it checks.
+    state         TEXT NOT NULL DEFAULT 'pending' CHECK (state = 'pending' OR state = 'done' OR state = 'rejected' OR state = 'review'),
     ending        TEXT,
     ended_at      INTEGER,
     lane          TEXT NOT NULL,
