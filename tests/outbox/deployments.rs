@@ -1,5 +1,6 @@
 //! PostgreSQL as it is deployed: poolers, schemas, roles, failovers and users' own transactions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -40,6 +41,7 @@ tests! {
     the_users_isolation_level_is_kept
     no_open_transaction_of_a_users_holds_up_a_worker_or_another_user
     an_entry_that_commits_late_is_still_delivered
+    a_large_save_that_fails_loses_no_result
 }
 
 async fn everything_works_through_pgbouncer() {
@@ -236,4 +238,35 @@ async fn an_entry_that_commits_late_is_still_delivered() {
     slow.commit().await.unwrap();
     queue.worker().drain().await.unwrap();
     assert_eq!(rig.ran(), ["quick", "a", "b", "c"]);
+}
+
+async fn a_large_save_that_fails_loses_no_result() {
+    const GROUPS: usize = 2_000;
+    let rig = Rig::new([]).await;
+    let queue = rig.queue(&rig.omni);
+    let keys =
+        (0..GROUPS).flat_map(|group| ["a", "b"].map(|part| (group.to_string(), format!("{part}{group}"))));
+    rig.enqueue_all(&queue, keys.map(|(group, key)| grouped(&rig.omni, &group, &key))).await;
+    // Slow statements let results gather, and the first to save hundreds of them fails.
+    rig.sql(
+        "CREATE SEQUENCE large_saves;
+        CREATE FUNCTION stumble() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF (SELECT count(*) FROM saved WHERE ending = 'done') >= 256 THEN
+                IF nextval('large_saves') = 1 THEN RAISE 'the disk is full'; END IF;
+            END IF;
+            PERFORM pg_sleep(0.05);
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER stumble AFTER UPDATE ON onceward_entries REFERENCING NEW TABLE AS saved EXECUTE FUNCTION stumble()",
+    )
+    .await;
+
+    let hooks = Arc::new(AtomicUsize::new(0));
+    let counted = hooks.clone();
+    let hook = async move |_: &mut sqlx::PgConnection, _: &_| Ok(_ = counted.fetch_add(1, SeqCst));
+    queue.worker().concurrency(300).on_end(hook).drain().await.unwrap();
+    assert_eq!(rig.sql("SELECT is_called::int::bigint FROM large_saves").await, [1]);
+    assert_eq!((rig.counts(), hooks.load(SeqCst)), ((2 * GROUPS, 2 * GROUPS), 2 * GROUPS));
+    let ran: HashMap<_, _> = rig.ran().into_iter().zip(0..).collect();
+    assert!((0..GROUPS).all(|group| ran[&format!("a{group}")] < ran[&format!("b{group}")]));
 }

@@ -57,6 +57,8 @@ pub trait Driver: Database<Row: Columns> {
     const POLL: Duration;
     /// After a commit, results wait for others to share the next: as long as that one took, up to this.
     const LINGER: Duration;
+    /// From this many results on, a worker saves them beside its claims, which needs a second writer.
+    const SAVED_APART: usize = usize::MAX;
     /// The most rows in one batch.
     const BATCH: usize;
 

@@ -36,6 +36,7 @@ impl Driver for Postgres {
     const INTEGERS: &str = "SELECT unnest(translate($1, '[]', '{}')::bigint[])";
     const POLL: Duration = Duration::from_millis(15);
     const LINGER: Duration = Duration::from_millis(2);
+    const SAVED_APART: usize = 256;
     const BATCH: usize = usize::MAX;
 
     fn open(url: &str, _create: bool) -> BoxFuture<'_, Result<Pool<Self>, sqlx::Error>> {

@@ -1,6 +1,7 @@
-//! A worker's one kind of transaction: it saves what has become of its claims, and makes new ones.
+//! A worker's commit: it saves what has become of its claims, and makes new ones.
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +42,29 @@ struct Draft {
 impl<DB: Store> Dispatcher<DB> {
     /// Returns whether it got anywhere. If it fails, all that it was to save is kept for the next.
     pub(super) async fn commit(&mut self) -> Result<bool> {
+        if self.changes.len() < DB::SAVED_APART {
+            return self.save_and_claim().await;
+        }
+        // Senders would run out of claims while so many are saved, so that goes on in a transaction beside this one.
+        let (tables, changes, ended) = (self.tables.clone(), take(&mut self.changes), take(&mut self.ended));
+        let save = async {
+            let mut session = tables.session().await?;
+            let mut transaction = session.begin(Purpose::Deliver).await?;
+            transaction.save(&changes).await?;
+            transaction.commit().await
+        };
+        self.is_saving = true;
+        let (saved, claimed) = tokio::join!(biased; in_time(save), self.save_and_claim());
+        // What it woke has been left as arrivals.
+        (self.is_saving, self.no_arrivals_at) = (false, None);
+        match saved {
+            Ok(()) => ended.into_iter().for_each(|claim| self.hooks.add(claim)),
+            Err(_) => (self.changes, self.ended) = (changes, ended),
+        }
+        saved.and(claimed).map(|_| true)
+    }
+
+    async fn save_and_claim(&mut self) -> Result<bool> {
         let tables = self.tables.clone();
         let mut session = in_time(tables.session()).await?;
         let mut transaction = in_time(session.begin(Purpose::Deliver)).await?;
@@ -56,7 +80,9 @@ impl<DB: Store> Dispatcher<DB> {
             self.lease = Lease::new(&tables, self.settings.lease).into();
             return Err(error);
         }
-        Ok(self.adopt(draft))
+        let got_anywhere = self.adopt(draft);
+        self.sending.iter_mut().for_each(|tasks| self.senders.start(tasks));
+        Ok(got_anywhere)
     }
 
     async fn draft(&mut self, transaction: &mut Transaction<'_, DB>) -> Result<Draft> {

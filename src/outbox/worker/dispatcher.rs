@@ -38,7 +38,8 @@ pub(super) struct Dispatcher<DB: Store> {
     pub lease: Arc<Lease>,
     pub clients: Clients,
     pub senders: Arc<Senders>,
-    sending: JoinSet<()>,
+    /// `None` if a test makes the attempts.
+    pub sending: Option<JoinSet<()>>,
     pub hooks: Hooks<DB>,
 
     /// What the next commit is to save: entries, and what their attempts showed about each queue.
@@ -46,6 +47,8 @@ pub(super) struct Dispatcher<DB: Store> {
     pub signals: HashMap<i64, Vec<Signal>>,
     /// Entries whose hooks can run once they have been saved.
     pub ended: VecDeque<Box<Claim>>,
+    /// Changes have been taken out, and are being saved apart.
+    pub is_saving: bool,
 
     pub has_started: bool,
     /// `None` if a sweep is due at once.
@@ -79,11 +82,12 @@ impl<DB: Store> Dispatcher<DB> {
             lease: Lease::new(&tables, settings.lease).into(),
             clients: Clients::new(settings.source.clone()),
             senders: Senders::new(Lines::new(settings.concurrency, is_shared)).into(),
-            sending: JoinSet::new(),
+            sending: Some(JoinSet::new()),
             hooks: Hooks::new(Runner { tables: tables.clone(), hook, covers: settings.covers, limit }),
             changes: Vec::new(),
             signals: HashMap::new(),
             ended: VecDeque::new(),
+            is_saving: false,
             has_started: false,
             swept_at: None,
             looked_at: None,
@@ -128,7 +132,7 @@ impl<DB: Store> Dispatcher<DB> {
             result = self.work(drains) => return result,
         }
         self.collect();
-        self.changes.is_empty().ok_or_else(|| too_late().into())
+        (self.changes.is_empty() && !self.is_saving).ok_or_else(|| too_late().into())
     }
 
     async fn work(&mut self, drains: bool) -> Result<(), Error> {
@@ -195,7 +199,6 @@ impl<DB: Store> Dispatcher<DB> {
         }
         let started = Instant::now();
         let got_anywhere = self.commit().await?;
-        self.senders.start(&mut self.sending);
         self.hooks.start();
         Ok(if got_anywhere {
             Next::Linger(started.elapsed().min(DB::LINGER))
@@ -212,7 +215,7 @@ impl<DB: Store> Dispatcher<DB> {
 
     /// Takes in all that has ended since the last commit.
     pub fn collect(&mut self) {
-        while let Some(ended) = self.sending.try_join_next() {
+        while let Some(ended) = self.sending.as_mut().and_then(JoinSet::try_join_next) {
             rethrow(ended);
         }
         while let Some(resolved) = self.clients.asking.try_join_next() {

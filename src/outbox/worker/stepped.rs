@@ -21,7 +21,9 @@ impl<DB: Store> Worker<DB> {
     /// If a setting is out of range.
     pub fn stepped(self) -> Result<SteppedWorker<DB>, Error> {
         self.settings.check()?;
-        Ok(SteppedWorker(Dispatcher::new(self)))
+        let mut dispatcher = Dispatcher::new(self);
+        dispatcher.sending = None;
+        Ok(SteppedWorker(dispatcher))
     }
 }
 
