@@ -38,6 +38,8 @@ impl Driver for Sqlite {
             let options = options.synchronous(SqliteSynchronous::Full).pragma("fullfsync", "ON");
             // A batch touches more pages than the default cache holds, and would journal them in a file.
             let options = options.pragma("cache_size", "-16000").pragma("temp_store", "MEMORY");
+            // It can also fill a log of the default size, so that every commit would be written twice.
+            let options = options.pragma("wal_autocheckpoint", "8000");
             let pool = Pool::connect_with(options).await?;
             if !create || journal_mode(&pool).await? == "wal" {
                 return Ok(pool);
