@@ -27,6 +27,8 @@ use crate::sync::lock;
 
 /// After this process enqueues, the worker looks for the commit this often, for this long.
 const EAGER: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(50));
+/// Most commits follow within this time, which is too short for a timer, so it first looks without a pause.
+const AT_ONCE: Duration = Duration::from_millis(1);
 /// A failing database is left alone for a quarter of the time that it has failed, within these bounds.
 const AFTER_FAILURE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
 /// A drain gives up on a database that has failed for this long.
@@ -61,7 +63,7 @@ pub(super) struct Dispatcher<DB: Store> {
     /// The queues that are paused because this worker's secret was refused.
     pub refused: HashSet<i64>,
     enqueued: watch::Receiver<()>,
-    eager_until: Instant,
+    enqueued_at: Option<Instant>,
 }
 
 /// What follows a step of the loop.
@@ -95,7 +97,7 @@ impl<DB: Store> Dispatcher<DB> {
             usual_turn: LEAST_TURN,
             refused: HashSet::new(),
             enqueued: tables.enqueued.subscribe(),
-            eager_until: Instant::now(),
+            enqueued_at: None,
             settings,
             tables,
         }
@@ -288,13 +290,17 @@ impl<DB: Store> Dispatcher<DB> {
     async fn rest(&mut self, time: Duration) {
         if self.enqueued.has_changed().unwrap_or(false) {
             self.enqueued.mark_unchanged();
-            self.eager_until = Instant::now() + EAGER.1;
+            self.enqueued_at = Some(Instant::now());
         }
-        let is_eager = Instant::now() < self.eager_until;
+        let since = self.enqueued_at.map_or(Duration::MAX, |at| at.elapsed());
+        if since < AT_ONCE {
+            return;
+        }
+        let is_eager = since < EAGER.1;
         tokio::select! {
             () = sleep(if is_eager { time.min(EAGER.0) } else { time }) => {}
             () = self.senders.news.notified() => {}
-            _ = self.enqueued.changed(), if !is_eager => self.eager_until = Instant::now() + EAGER.1,
+            _ = self.enqueued.changed(), if !is_eager => self.enqueued_at = Some(Instant::now()),
             Some(ran) = self.hooks.running.join_next() => self.take_in_hooks(ran),
             Some(resolved) = self.clients.asking.join_next() => rethrow(resolved).into_iter().for_each(|resolved| self.clients.take_in(resolved)),
         }
