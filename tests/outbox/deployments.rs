@@ -241,32 +241,41 @@ async fn an_entry_that_commits_late_is_still_delivered() {
 }
 
 async fn a_large_save_that_fails_loses_no_result() {
-    const GROUPS: usize = 2_000;
+    const GROUPS: usize = 1_000;
     let rig = Rig::new([]).await;
     let queue = rig.queue(&rig.omni);
     let keys =
         (0..GROUPS).flat_map(|group| ["a", "b"].map(|part| (group.to_string(), format!("{part}{group}"))));
     rig.enqueue_all(&queue, keys.map(|(group, key)| grouped(&rig.omni, &group, &key))).await;
-    // Slow statements let results gather, and the first to save hundreds of them fails.
-    rig.sql(
-        "CREATE SEQUENCE large_saves;
-        CREATE FUNCTION stumble() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            IF (SELECT count(*) FROM saved WHERE ending = 'done') >= 256 THEN
-                IF nextval('large_saves') = 1 THEN RAISE 'the disk is full'; END IF;
-            END IF;
-            PERFORM pg_sleep(0.05);
-            RETURN NULL;
-        END $$;
-        CREATE TRIGGER stumble AFTER UPDATE ON onceward_entries REFERENCING NEW TABLE AS saved EXECUTE FUNCTION stumble()",
-    )
-    .await;
-
+    rig.sql("ALTER TABLE onceward_entries ADD CONSTRAINT broken CHECK (result IS NULL)").await;
     let hooks = Arc::new(AtomicUsize::new(0));
     let counted = hooks.clone();
-    let hook = async move |_: &mut sqlx::PgConnection, _: &_| Ok(_ = counted.fetch_add(1, SeqCst));
-    queue.worker().concurrency(300).on_end(hook).drain().await.unwrap();
-    assert_eq!(rig.sql("SELECT is_called::int::bigint FROM large_saves").await, [1]);
-    assert_eq!((rig.counts(), hooks.load(SeqCst)), ((2 * GROUPS, 2 * GROUPS), 2 * GROUPS));
+    let hook = async move |_: &mut sqlx::PgConnection, _: &_| {
+        counted.fetch_add(1, SeqCst);
+        Ok(())
+    };
+    let mut worker = queue.worker().concurrency(300).lease(600_000 * MS).on_end(hook).stepped().unwrap();
+    worker.commit().await.unwrap();
+
+    let mut sent = Vec::new();
+    for _ in 0..3 {
+        while worker.send().await {}
+        sent.push(rig.counts().0);
+        worker.commit().await.unwrap_err();
+        assert!(!worker.run_hooks().await);
+    }
+    // It claimed beside the first save that failed, and then no more.
+    assert!(sent[0] == 300 && sent[1] > 300 && sent[1] < GROUPS && sent[2] == sent[1], "{sent:?}");
+
+    rig.sql("ALTER TABLE onceward_entries DROP CONSTRAINT broken").await;
+    until(async || {
+        worker.commit().await.unwrap();
+        while worker.send().await {}
+        worker.run_hooks().await;
+        hooks.load(SeqCst) == 2 * GROUPS
+    })
+    .await;
+    assert_eq!(rig.counts(), (2 * GROUPS, 2 * GROUPS));
     let ran: HashMap<_, _> = rig.ran().into_iter().zip(0..).collect();
     assert!((0..GROUPS).all(|group| ran[&format!("a{group}")] < ran[&format!("b{group}")]));
 }

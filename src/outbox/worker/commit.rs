@@ -42,8 +42,11 @@ struct Draft {
 impl<DB: Store> Dispatcher<DB> {
     /// Returns whether it got anywhere. If it fails, all that it was to save is kept for the next.
     pub(super) async fn commit(&mut self) -> Result<bool> {
-        if self.changes.len() < DB::SAVED_APART {
-            return self.save_and_claim().await;
+        // A worker that cannot save must claim no more, and its sweep must not take over what it has yet to save.
+        if self.changes.len() < DB::SAVED_APART || self.is_saving || !self.lease.holds() {
+            let got_anywhere = self.save_and_claim().await?;
+            self.is_saving &= !self.changes.is_empty();
+            return Ok(got_anywhere);
         }
         // Senders would run out of claims while so many are saved, so that goes on in a transaction beside this one.
         let (tables, changes, ended) = (self.tables.clone(), take(&mut self.changes), take(&mut self.ended));
@@ -56,7 +59,7 @@ impl<DB: Store> Dispatcher<DB> {
         self.is_saving = true;
         let (saved, claimed) = tokio::join!(biased; in_time(save), self.save_and_claim());
         // What it woke has been left as arrivals.
-        (self.is_saving, self.no_arrivals_at) = (false, None);
+        (self.is_saving, self.no_arrivals_at) = (saved.is_err(), None);
         match saved {
             Ok(()) => ended.into_iter().for_each(|claim| self.hooks.add(claim)),
             Err(_) => (self.changes, self.ended) = (changes, ended),

@@ -49,7 +49,7 @@ pub(super) struct Dispatcher<DB: Store> {
     pub signals: HashMap<i64, Vec<Signal>>,
     /// Entries whose hooks can run once they have been saved.
     pub ended: VecDeque<Box<Claim>>,
-    /// Changes have been taken out, and are being saved apart.
+    /// Changes were taken out to be saved apart, and that has not succeeded.
     pub is_saving: bool,
 
     pub has_started: bool,
@@ -288,7 +288,9 @@ impl<DB: Store> Dispatcher<DB> {
     }
 
     async fn rest(&mut self, time: Duration) {
-        if self.enqueued.has_changed().unwrap_or(false) {
+        // Steady enqueueing must leave it time to rest.
+        let has_rested = self.enqueued_at.is_none_or(|at| at.elapsed() >= DB::POLL);
+        if has_rested && self.enqueued.has_changed().unwrap_or(false) {
             self.enqueued.mark_unchanged();
             self.enqueued_at = Some(Instant::now());
         }

@@ -28,7 +28,7 @@ impl<DB: Store> Worker<DB> {
 }
 
 impl<DB: Store> SteppedWorker<DB> {
-    /// Saves its results and claims what is due, in one transaction. Returns whether that got anywhere.
+    /// Saves its results and claims what is due. Returns whether that got anywhere. Cancelling it is like a crash.
     ///
     /// # Errors
     ///
