@@ -44,7 +44,7 @@ pub fn check_message(error: &Error) {
 /// An operation comes back the same from a format that names its fields, and from one that does not.
 pub fn check_storage(operation: &Operation) {
     let json = serde_json::to_string(operation).unwrap();
-    let binary = postcard::to_stdvec(operation).unwrap();
+    let binary = postcard::to_vec(operation).unwrap();
     for copy in [serde_json::from_str::<Operation>(&json).unwrap(), postcard::from_bytes(&binary).unwrap()] {
         assert_eq!(
             (copy.path(), copy.key(), copy.body()),

@@ -149,7 +149,7 @@ fn both_formats_open_from_a_serde_format_that_names_no_fields() {
     );
     let [first, second] = [FORMAT_1, FORMAT_2].map(|text| serde_json::from_str::<Operation>(text).unwrap());
     // Each is followed by more of the job, which a reader that took too many fields would eat.
-    let jobs = [postcard::to_stdvec(&(format_1, "rest")), postcard::to_stdvec(&(&second, "rest"))];
+    let jobs = [postcard::to_vec(&(format_1, "rest")), postcard::to_vec(&(&second, "rest"))];
     for (job, expected) in jobs.into_iter().zip([first, second]) {
         let (operation, rest): (Operation, String) = postcard::from_bytes(&job.unwrap()).unwrap();
         assert_eq!((json!(operation), &*rest), (json!(expected), "rest"));
