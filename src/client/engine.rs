@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Client;
 use super::credential::Secret;
-use super::gate::{Caller, Pass};
+use super::gate::Pass;
 use super::observe::Step;
 use crate::advice::Advice;
 use crate::dialect::endpoint::Endpoint;
@@ -75,8 +75,7 @@ impl Sending<'_> {
         let mut token_in_doubt = None::<Arc<Secret>>;
 
         let ending = loop {
-            let caller = Caller { route: self.route(), started, now, attempts: operation.attempts() };
-            let pass = client.gate().enter(caller, deadline).await;
+            let pass = client.gate().enter(self.route(), operation.attempts(), started..deadline, now).await;
             let mut sent = Instant::now();
             if sent >= now + Duration::from_millis(1) {
                 self.report(Step::Held { duration: sent - now });
@@ -109,8 +108,8 @@ impl Sending<'_> {
                 Some(result) => last.insert(*result),
             };
             now = Instant::now();
-            // Calls that are not lined up keep their order only if the jitter does not grow.
-            let in_turn = is_told_when(result.cause(), result.retry_after) && !pass.is_paced();
+            // Calls that were told when to come back keep their order only if the jitter does not grow.
+            let in_turn = is_told_when(result.cause(), result.retry_after);
             // The call's own deadline says nothing about the provider.
             if now < deadline {
                 self.finish_turn(pass, result, sent_at, now);
@@ -227,7 +226,7 @@ impl Sending<'_> {
     pub fn finish_turn(&self, pass: Pass<'_>, result: &AttemptResult, sent_at: SystemTime, now: Instant) {
         let signal = match (result.cause(), result.status()) {
             (Some(Cause::NotSent), _) => return,
-            (Some(Cause::Throttled), _) => Signal::Throttled,
+            (Some(Cause::Throttled), _) => Signal::Throttled { told: result.retry_after.is_some() },
             (Some(_), status) if status.is_none_or(|status| status.is_server_error()) => Signal::Failed,
             _ => Signal::Served,
         };

@@ -1,29 +1,28 @@
-//! Pacing: which call may make its attempt, and when. Time is passed in, and nothing here runs by itself.
+//! Pacing: when the next request may go. Time is passed in, and nothing here runs by itself.
 //!
-//! Each endpoint is a `route`, whose `breaker` holds calls while none is accepted and whose `limiter` finds
-//! the rate that is, with the help of a `meter`. A `quota` that has been stated is believed. `queue` keeps the
-//! calls that wait.
+//! A `quota` that has been stated is believed. Otherwise an endpoint's `limiter` finds the `rate` that it accepts.
+//! A `breaker` holds calls while none is accepted.
 
 mod breaker;
 mod limiter;
-mod meter;
-pub(crate) mod queue;
 mod quota;
-mod route;
+mod rate;
 pub(crate) mod setting;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use self::queue::Position;
+use self::breaker::Breaker;
+use self::limiter::Limiter;
 use self::quota::{Allowance, Quota};
-use self::route::Route;
 use self::setting::Pacing;
 
+/// Fewer failures than this may be bad luck.
+const TROUBLE: u32 = 8;
 /// However an endpoint has fared, it is tried at least this often.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
-/// What an endpoint's refusals showed is dropped once it has been idle for this long.
-const FORGET: Duration = Duration::from_secs(20);
+/// Timers are coarse, so a route may catch up on this long.
+const SLACK: Duration = Duration::from_millis(2);
 /// Beyond this many routes, those that are idle and well are dropped.
 const ROUTES: usize = 64;
 
@@ -32,7 +31,8 @@ const ROUTES: usize = 64;
 pub(crate) enum Signal {
     /// Any answer that shows the provider is working, most 4xx included.
     Served,
-    Throttled,
+    /// A 429, which may have `told` the call when to come back.
+    Throttled { told: bool },
     /// A 5xx, or no whole answer.
     Failed,
 }
@@ -41,90 +41,93 @@ pub(crate) enum Signal {
 #[derive(Debug)]
 pub(crate) struct Permit {
     route: u64,
-    /// Counts the requests to every route.
+    /// Its number among the requests to every route, and among those to its own.
     number: u64,
-    started: Instant,
+    on_route: u64,
+    /// The attempts that its call has made before, and the calls that were waiting.
     attempts: u32,
+    waiting: usize,
     sent: Instant,
 }
 
-/// The call that is next in line keeps the time for all.
+/// How many requests have gone, how many have no answer yet, and when the last was due.
+#[derive(Debug, Default)]
+struct Traffic {
+    requests: u64,
+    in_flight: u32,
+    sent: Option<Instant>,
+}
+
+/// What is known of one endpoint.
+#[derive(Debug, Default)]
+struct Route {
+    last: Option<Signal>,
+    /// The longest that a request has lately taken.
+    slowest: Duration,
+    traffic: Traffic,
+    allowance: Option<Allowance>,
+    limiter: Limiter,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Pacer {
     routes: BTreeMap<u64, Route>,
+    is_off: bool,
+    traffic: Traffic,
     quota: Option<Quota>,
-    /// When the newest request that was served had been sent.
-    worked: Option<Instant>,
-    requests: u64,
-    arrivals: u64,
-    waiting: usize,
-    /// Permits that waiting calls have been woken to collect.
-    granted: BTreeMap<Position, Permit>,
-    /// The waiting calls that should ask again now. The driver wakes them.
-    pub to_wake: Vec<Position>,
+    /// One for all routes, so that an endpoint which fails while others work is not held.
+    breaker: Breaker,
 }
 
 impl Pacer {
-    /// `None` if pacing is off.
-    pub fn new(pacing: Pacing) -> Option<Self> {
-        match pacing {
-            Pacing::Adaptive => Some(Self::default()),
-            Pacing::Quota { requests, per } => {
-                Some(Self { quota: Some(Quota::new(requests, per)), ..Self::default() })
-            }
-            Pacing::Off => None,
-        }
+    pub fn new(pacing: Pacing) -> Self {
+        let Pacing::Quota { requests, per } = pacing else {
+            return Self { is_off: pacing == Pacing::Off, ..Self::default() };
+        };
+        Self { quota: Some(Quota::new(requests, per)), ..Self::default() }
     }
 
-    /// Lets a call through, or gives it a position to [`poll`](Self::poll) and then [`leave`](Self::leave).
-    pub fn arrive(
-        &mut self,
-        id: u64,
-        started: Instant,
-        attempts: u32,
-        now: Instant,
-    ) -> Result<Permit, Position> {
+    /// When a call that has made so many `attempts` may make the next, if not at once.
+    pub fn due(&self, route: u64, attempts: u32) -> Option<Instant> {
+        let quota = self.quota.as_ref().and_then(Quota::due);
+        let Some(route) = self.routes.get(&route).filter(|_| !self.is_off) else { return quota };
+        let (sent, any_sent) = route.traffic.sent.zip(self.traffic.sent)?;
+        let stated =
+            route.allowance.and_then(|it| it.due(self.traffic.requests + 1, route.traffic.in_flight, sent));
+        let is_held = route.last == Some(Signal::Failed) || self.breaker.hold.is_none();
+        quota
+            .max(stated)
+            .max(self.breaker.due(any_sent).filter(|_| is_held))
+            .max(route.limiter.due(sent, attempts))
+    }
+
+    /// Whether the last answer on a route was a success.
+    pub fn is_served(&self, route: u64) -> bool {
+        self.routes.get(&route).is_some_and(|route| route.last == Some(Signal::Served))
+    }
+
+    pub fn slowest(&self, route: u64) -> Duration {
+        self.routes.get(&route).map_or_default(|route| route.slowest)
+    }
+
+    pub fn send(&mut self, id: u64, attempts: u32, waiting: usize, due: Instant, now: Instant) -> Permit {
         if self.routes.len() >= ROUTES && !self.routes.contains_key(&id) {
-            self.routes.retain(|_, route| !route.is_idle() || route.is_paced() && now - route.sent < FORGET);
+            let is_held = |route: &Route| route.last == Some(Signal::Failed) && self.breaker.hold.is_some();
+            self.routes.retain(|_, it| it.traffic.in_flight > 0 || it.limiter.is_on(now) || is_held(it));
         }
-        let route = self.routes.entry(id).or_insert_with(|| Route::new(None, now));
-        if route.is_idle() && now - route.sent > FORGET {
-            *route = Route::new(route.allowance, now);
-        }
-        if route.is_paced() || route.allowed(self.requests + 1).is_some() || self.quota.is_some() {
-            self.arrivals += 1;
-            let position = Position { started, id: self.arrivals, attempts, route: id };
-            route.queue.insert(position);
-            self.waiting += 1;
-            return Err(position);
-        }
-        route.send(now, now);
-        self.requests += 1;
-        Ok(Permit { route: id, number: self.requests, started, attempts, sent: now })
-    }
-
-    /// Gives a waiting call its permit, or else the time to ask again. With no time, it will be woken.
-    pub fn poll(&mut self, position: Position, now: Instant) -> Result<Permit, Option<Instant>> {
-        let due = self.release(Some(position), now);
-        self.granted.remove(&position).ok_or(due)
-    }
-
-    /// How long a slow answer takes on this call's route.
-    pub fn slow_answer(&self, position: Position) -> Duration {
-        self.routes[&position.route].slowest
-    }
-
-    pub fn is_paced(&self, permit: &Permit) -> bool {
-        self.routes[&permit.route].is_paced()
-    }
-
-    pub fn leave(&mut self, position: Position, now: Instant) {
-        if let Some(permit) = self.granted.remove(&position) {
-            self.finish(&permit, None, None, now);
-        } else if self.route(position.route).queue.remove(position) {
-            self.waiting -= 1;
-            self.release(None, now);
-        }
+        let sent = if due == now { now } else { due.max(now.checked_sub(SLACK).unwrap_or(now)) };
+        let [number, on_route] =
+            [&mut self.traffic, &mut self.routes.entry(id).or_default().traffic].map(|it| {
+                *it = Traffic {
+                    requests: it.requests + 1,
+                    in_flight: it.in_flight + 1,
+                    sent: it.sent.max(Some(sent)),
+                };
+                it.requests
+            });
+        let permit = Permit { route: id, number, on_route, attempts, waiting, sent: now };
+        self.quota.iter_mut().for_each(|quota| quota.send(&permit));
+        permit
     }
 
     /// Ends an attempt. One that was cancelled has no signal. Its answer may say how many requests are
@@ -136,56 +139,31 @@ impl Pacer {
         left: Option<(u64, Duration)>,
         now: Instant,
     ) {
-        if signal == Some(Signal::Served) {
-            self.worked = self.worked.max(Some(permit.sent));
-        }
-        if let Some(quota) = &mut self.quota {
-            quota.finish(permit, now);
-        }
-        let route = self.route(permit.route);
+        self.quota.iter_mut().for_each(|quota| quota.finish(permit, now));
+        let route = self.routes.get_mut(&permit.route).expect("a route is kept while it has requests");
+        self.traffic.in_flight -= 1;
+        route.traffic.in_flight -= 1;
+        // A request that was cut off counts too: its answer would have taken at least that long.
+        route.slowest = (now - permit.sent).max(route.slowest - route.slowest / 128);
+        route.last = signal.or(route.last);
         // A 429 that the stated quota explains needs no guess at the rate.
-        let explained = signal == Some(Signal::Throttled) && matches!(left, Some((0, _)));
-        route.finish(permit, signal.filter(|_| !explained), now);
+        let explained = matches!((signal, left), (Some(Signal::Throttled { .. }), Some((0, _))));
         if left.is_some() || signal == Some(Signal::Served) {
-            route.allowance = left.map(|(left, span)| {
-                Allowance::update(route.allowance, permit, left, now + span, explained, now)
-            });
+            let known = route.allowance;
+            route.allowance =
+                left.map(|(left, span)| Allowance::update(known, permit, left, span, explained, now));
         }
-        if self.waiting > 0 {
-            self.release(None, now);
-        }
-    }
-
-    fn route(&mut self, id: u64) -> &mut Route {
-        self.routes.get_mut(&id).expect("a route is kept while it has calls")
-    }
-
-    /// Grants every permit that is due. The time of the next is returned if its call is the one `asking`,
-    /// and that call is otherwise woken to ask.
-    fn release(&mut self, asking: Option<Position>, now: Instant) -> Option<Instant> {
-        loop {
-            let quota = self.quota.as_ref().and_then(Quota::due);
-            let candidates = self.routes.values().filter_map(|route| {
-                let (next, due) = route.next(self.worked, self.waiting)?;
-                Some((
-                    next,
-                    quota.max(route.allowed(self.requests + 1)).map_or(due, |stated| stated.max(due)),
-                ))
-            });
-            let (next, due) = candidates.min_by_key(|&(next, due)| (due.max(now), next))?;
-            if Some(next) != asking {
-                self.to_wake.push(next);
+        let Traffic { requests, in_flight, .. } = route.traffic;
+        match signal.filter(|_| !explained) {
+            Some(Signal::Served) => {
+                self.breaker.served(permit, now);
+                route.limiter.served(permit, in_flight, now);
             }
-            if due > now {
-                return (Some(next) == asking).then_some(due);
+            Some(Signal::Throttled { told }) => {
+                route.limiter.throttled(permit, told, requests, in_flight, now)
             }
-            let Position { route, started, attempts, .. } = next;
-            (self.requests, self.waiting) = (self.requests + 1, self.waiting - 1);
-            let permit = Permit { route, number: self.requests, started, attempts, sent: now };
-            self.route(route).queue.remove(next);
-            self.route(route).send(due, now);
-            self.quota.iter_mut().for_each(|quota| quota.send(&permit));
-            self.granted.insert(next, permit);
+            Some(Signal::Failed) => self.breaker.failed(permit, self.traffic.in_flight, false, now),
+            None => {}
         }
     }
 }

@@ -59,12 +59,12 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// Takes in an answer which says that `remaining` requests are left until `reset`.
+    /// Takes in an answer which says that `remaining` requests are left for a `span`.
     pub fn update(
         known: Option<Self>,
         permit: &Permit,
         remaining: u64,
-        reset: Instant,
+        span: Duration,
         refused: bool,
         now: Instant,
     ) -> Self {
@@ -74,7 +74,7 @@ impl Allowance {
             used_up: remaining == 0,
             shared: known.is_some_and(|old| old.shared || (refused && foreseen(old))),
             heard: now,
-            reset,
+            reset: now + span,
         };
         match known {
             // The server may have seen these two requests in either order, so the lower count stands.

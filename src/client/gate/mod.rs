@@ -1,19 +1,17 @@
-//! Where calls wait their turn. [`Pacer`] decides; this gives it a lock, a clock and timers.
+//! Where calls wait their turn. [`Pacer`] says when a request may go; this keeps the line, the lock and the timers.
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
-use std::mem::replace;
-use std::pin::pin;
-use std::sync::Mutex;
-use std::task::{Poll, Waker};
+use std::iter::successors;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
-use crate::pace::queue::Position;
 use crate::pace::setting::Pacing;
 use crate::pace::{Pacer, Permit, Signal};
 use crate::sync::lock;
@@ -21,124 +19,130 @@ use crate::sync::lock;
 /// Every waiting call looks this often, in case the one that keeps the time is no longer being polled.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
-/// A call stops waiting when it has time left for only this many slow answers. Sent any later, its write
-/// could run and the deadline cut off the answer.
-const RESERVE: u32 = 2;
+/// A waiting call's route, the attempts that it has made, and its ticket.
+type Place = (u64, u32, u64);
 
-/// Holds nothing if pacing is off.
-pub(crate) struct Gate(Option<Mutex<State>>);
+pub(crate) struct Gate(Mutex<State>);
 
+#[derive(Default)]
 struct State {
     pacer: Pacer,
-    wakers: BTreeMap<Position, Waker>,
+    line: BTreeMap<Place, Arc<Notify>>,
+    /// Permits that calls have been woken to collect.
+    granted: BTreeMap<Place, Permit>,
+    tickets: u64,
 }
 
 impl State {
-    /// Changes the pacer, and wakes the calls that it asks for.
-    fn change<T>(&mut self, change: impl FnOnce(&mut Pacer) -> T) -> T {
-        let result = change(&mut self.pacer);
-        if !self.pacer.to_wake.is_empty() {
-            self.pacer
-                .to_wake
-                .drain(..)
-                .filter_map(|position| self.wakers.get(&position))
-                .for_each(Waker::wake_by_ref);
+    /// Who is next on the first route from this one on. After a success it is the call with the fewest attempts
+    /// left, and otherwise the one that can best afford to be refused.
+    fn next_from(&self, route: u64) -> Option<Place> {
+        let (&(route, fewest, _), _) = self.line.range((route, 0, 0)..).next()?;
+        let (&(_, most, _), _) = self.line.range(..(route, u32::MAX, u64::MAX)).next_back()?;
+        let attempts = if self.pacer.is_served(route) { most } else { fewest };
+        self.line.range((route, attempts, 0)..).next().map(|(place, _)| *place)
+    }
+
+    /// Grants every permit that is due. The call that is next keeps the time for all: it is told when its turn
+    /// comes if it is the one `asking`, and is otherwise woken to ask.
+    fn release(&mut self, asking: Option<Place>, now: Instant) -> Option<Instant> {
+        while !self.line.is_empty() {
+            let (due, next) = successors(self.next_from(0), |place| self.next_from(place.0.checked_add(1)?))
+                .map(|place| (self.pacer.due(place.0, place.1).map_or(now, Instant::from_std), place))
+                .min_by_key(|&(due, (.., ticket))| (due.max(now), ticket))?;
+            if Some(next) != asking {
+                self.line[&next].notify_one();
+            }
+            if due > now {
+                return (Some(next) == asking).then_some(due);
+            }
+            let permit = self.pacer.send(next.0, next.1, self.line.len(), due.into_std(), now.into_std());
+            self.line.remove(&next);
+            self.granted.insert(next, permit);
         }
-        result
+        None
     }
 }
 
-pub(crate) struct Caller {
-    /// Names the endpoint.
-    pub route: u64,
-    pub started: Instant,
-    pub now: Instant,
-    /// How many attempts the operation has already made.
-    pub attempts: u32,
-}
-
-/// Leave to make one attempt. Dropping it without a report cancels the attempt.
-pub(crate) struct Pass<'a>(Option<(&'a Mutex<State>, Permit)>);
-
-/// A position in line, given up on drop.
-struct Waiting<'a> {
-    state: &'a Mutex<State>,
-    position: Position,
+/// A place in line, and then leave to make one attempt. Dropping it gives up either.
+pub(crate) struct Pass<'a> {
+    gate: &'a Gate,
+    place: Option<Place>,
+    permit: Option<Permit>,
 }
 
 impl Gate {
     pub fn new(pacing: Pacing) -> Self {
-        Self(Pacer::new(pacing).map(|pacer| Mutex::new(State { pacer, wakers: BTreeMap::new() })))
+        Self(Mutex::new(State { pacer: Pacer::new(pacing), ..State::default() }))
     }
 
-    /// Waits until the caller may make an attempt. `None` if too little time would be left for one.
-    pub async fn enter(&self, caller: Caller, deadline: Instant) -> Option<Pass<'_>> {
-        let Caller { route, started, now, attempts } = caller;
-        let Some(state) = &self.0 else { return Some(Pass(None)) };
-        let arrival = lock(state).pacer.arrive(route, started.into_std(), attempts, now.into_std());
-        let permit = match arrival {
-            Ok(permit) => permit,
-            Err(position) => Waiting { state, position }.until(started, deadline).await?,
+    /// Waits until a call that has made so many `attempts` may make another. `None` if too little of its `time`
+    /// would be left for one.
+    pub async fn enter(
+        &self,
+        route: u64,
+        attempts: u32,
+        time: Range<Instant>,
+        mut now: Instant,
+    ) -> Option<Pass<'_>> {
+        let (place, woken) = {
+            let (State { pacer, line, tickets, .. }, now) = (&mut *lock(&self.0), now.into_std());
+            if line.is_empty() && pacer.due(route, attempts) <= Some(now) {
+                return Some(Pass {
+                    gate: self,
+                    place: None,
+                    permit: Some(pacer.send(route, attempts, 0, now, now)),
+                });
+            }
+            *tickets += 1;
+            let place = (route, attempts, *tickets);
+            (place, Arc::clone(line.entry(place).or_default()))
         };
-        Some(Pass(Some((state, permit))))
-    }
-}
-
-impl Waiting<'_> {
-    async fn until(self, started: Instant, deadline: Instant) -> Option<Permit> {
-        let mut timer = pin!(sleep_until(deadline));
-        let (span, mut waited) = (deadline - started, false);
-        poll_fn(|context| {
-            let now = Instant::now();
-            let mut state = lock(self.state);
-            // The floor covers answers far slower than usual, and the ceiling lets a call with little time wait.
-            let last =
-                deadline - (state.pacer.slow_answer(self.position) * RESERVE).clamp(span / 10, span / 2);
-            if replace(&mut waited, true) && now >= last {
-                return Poll::Ready(None);
-            }
-            state.wakers.insert(self.position, context.waker().clone());
-            let due = match state.change(|pacer| pacer.poll(self.position, now.into_std())) {
-                Ok(permit) => return Poll::Ready(Some(permit)),
-                Err(due) => due.map_or(now + LOOK_AGAIN, Instant::from_std),
+        let (mut pass, span) = (Pass { gate: self, place: Some(place), permit: None }, time.end - time.start);
+        let mut last = time.end;
+        while now < last {
+            let due = {
+                let mut state = lock(&self.0);
+                let due = state.release(Some(place), Instant::now()).unwrap_or(now + LOOK_AGAIN);
+                if let Some(permit) = state.granted.remove(&place) {
+                    (pass.place, pass.permit) = (None, Some(permit));
+                    return Some(pass);
+                }
+                // Sent any later, a write could run and the deadline cut off its answer. The floor covers answers
+                // far slower than usual, and the ceiling lets a call with little time wait.
+                last = time.end - (2 * state.pacer.slowest(route)).clamp(span / 10, span / 2);
+                due
             };
-            drop(state);
-            timer.as_mut().reset(due.min(last));
-            if timer.as_mut().poll(context).is_ready() {
-                context.waker().wake_by_ref();
-            }
-            Poll::Pending
-        })
-        .await
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        let mut state = lock(self.state);
-        state.wakers.remove(&self.position);
-        state.change(|pacer| pacer.leave(self.position, Instant::now().into_std()));
+            _ = timeout_at(due.min(last), woken.notified()).await;
+            now = Instant::now();
+        }
+        None
     }
 }
 
 impl Pass<'_> {
-    /// Whether calls to this endpoint are being lined up.
-    pub fn is_paced(&self) -> bool {
-        self.0.as_ref().is_some_and(|(state, permit)| lock(state).pacer.is_paced(permit))
-    }
-
     /// The answer may have said how many requests are `left` of a quota, and for how long.
     pub fn report(mut self, signal: Signal, left: Option<(u64, Duration)>, now: Instant) {
-        if let Some((state, permit)) = self.0.take() {
-            lock(state).change(|pacer| pacer.finish(&permit, Some(signal), left, now.into_std()));
+        let mut state = lock(&self.gate.0);
+        if let Some(permit) = self.permit.take() {
+            state.pacer.finish(&permit, Some(signal), left, now.into_std());
         }
+        state.release(None, now);
     }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        if let Some((state, permit)) = &self.0 {
-            lock(state).change(|pacer| pacer.finish(permit, None, None, Instant::now().into_std()));
+        if self.place.is_some() || self.permit.is_some() {
+            let (mut state, now) = (lock(&self.gate.0), Instant::now());
+            let granted = self.place.and_then(|place| {
+                state.line.remove(&place);
+                state.granted.remove(&place)
+            });
+            if let Some(permit) = self.permit.take().or(granted) {
+                state.pacer.finish(&permit, None, None, now.into_std());
+            }
+            state.release(None, now);
         }
     }
 }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, Gate, Pass};
+use super::{Gate, Pass};
 use crate::pace::Signal::{self, Failed, Served, Throttled};
 use crate::pace::setting::Pacing;
 
@@ -17,7 +17,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_mins(2);
 
 fn enter(gate: &Gate, route: u64, started: Instant, attempts: u32) -> impl Future<Output = Option<Pass<'_>>> {
-    gate.enter(Caller { route, started, now: Instant::now(), attempts }, started + DEADLINE)
+    gate.enter(route, attempts, started..started + DEADLINE, Instant::now())
 }
 
 /// Makes an attempt that must not have to wait.
@@ -27,8 +27,9 @@ async fn at_once(gate: &Gate, route: u64, started: Instant, attempts: u32, signa
     pass.report(signal, None, Instant::now());
 }
 
+/// Whether some of a hundred new calls would have to wait.
 fn is_paced(gate: &Gate) -> bool {
-    enter(gate, ROUTE, Instant::now(), 0).now_or_never().flatten().is_none_or(|pass| pass.is_paced())
+    (0..100).any(|_| enter(gate, ROUTE, Instant::now(), 0).now_or_never().is_none())
 }
 
 /// A gate that has just seen twenty calls fail.
@@ -72,7 +73,7 @@ async fn calls_that_are_each_throttled_once_never_wait() {
     let gate = Gate::new(Pacing::Adaptive);
     for _ in 0..50 {
         let started = Instant::now();
-        at_once(&gate, ROUTE, started, 0, Throttled).await;
+        at_once(&gate, ROUTE, started, 0, Throttled { told: false }).await;
         at_once(&gate, ROUTE, started, 1, Served).await;
     }
 }
@@ -104,8 +105,7 @@ async fn ten_thousand_calls_go_oldest_first() {
 #[tokio::test(start_paused = true)]
 async fn a_wait_ends_while_an_answer_would_still_be_in_time() {
     let (gate, now) = (held().await, Instant::now());
-    let caller = Caller { route: ROUTE, started: now, now, attempts: 0 };
-    assert!(gate.enter(caller, now + 2 * ROUND_TRIP).await.is_none());
+    assert!(gate.enter(ROUTE, 0, now..now + 2 * ROUND_TRIP, now).await.is_none());
     assert_eq!(now.elapsed(), ROUND_TRIP);
 }
 
@@ -113,7 +113,9 @@ async fn a_wait_ends_while_an_answer_would_still_be_in_time() {
 async fn a_hold_lasts_longer_the_more_calls_it_has_but_not_for_ever() {
     for (calls, seconds) in [(50, 3), (200, 12), (2000, 30)] {
         let (gate, started) = (held().await, Instant::now());
-        let waits = (0..calls).map(|_| enter(&gate, ROUTE, started, 1));
+        let waits = (0..calls).map(|_| async {
+            enter(&gate, ROUTE, started, 1).await.unwrap().report(Failed, None, Instant::now());
+        });
         futures_util::future::join_all(waits).await;
         assert!((seconds / 2..=seconds).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
     }

@@ -56,8 +56,9 @@ pub struct Conditions {
     /// When another limit takes over.
     pub change: Option<(f64, Limit)>,
     pub retry_after: RetryAfter,
-    /// The mean time to serve a request. A refusal takes no longer than `REFUSAL`.
+    /// The mean time to serve a request. A refusal takes no longer than `refusal`.
     pub latency: f64,
+    pub refusal: f64,
     /// This share of the requests that are served take five times as long.
     pub stragglers: f64,
     /// The answer given during `outage`, to `doomed` calls, and to a `random` share of requests.
@@ -83,7 +84,6 @@ impl Stalls {
     }
 }
 
-const REFUSAL: f64 = 0.02;
 /// The time on the wire each way, as a share of a refusal's.
 const WIRE: f64 = 0.25;
 
@@ -128,7 +128,7 @@ impl Provider {
     fn decide(&mut self, doomed: bool, now: f64) -> (Answer, f64) {
         let spread = self.dice.random_range(0.75..1.25);
         let (serving, refusal) =
-            (self.conditions.latency * spread, self.conditions.latency.min(REFUSAL) * spread);
+            (self.conditions.latency * spread, self.conditions.latency.min(self.conditions.refusal) * spread);
         if doomed
             || self.conditions.outage.contains(&(now % self.conditions.period))
             || self.dice.random_bool(self.conditions.random)

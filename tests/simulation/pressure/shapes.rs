@@ -53,6 +53,7 @@ fn job(name: &'static str, calls: usize, workers: usize) -> Shape {
         change: None,
         retry_after: RetryAfter::OneSecond,
         latency: 0.02,
+        refusal: 0.02,
         stragglers: 0.0,
         fault: Unavailable,
         outage: 0.0..0.0,
@@ -109,6 +110,12 @@ impl Shape {
 
     fn latency(mut self, latency: f64) -> Self {
         self.conditions.latency = latency;
+        self
+    }
+
+    /// Even a refusal takes this long.
+    fn far(mut self, seconds: f64) -> Self {
+        (self.conditions.latency, self.conditions.refusal) = (seconds, seconds);
         self
     }
 
@@ -179,6 +186,8 @@ pub fn buckets() -> Vec<Shape> {
         job("bucket 2,000/s", 10000, 500).limit(Bucket(2000.0, 1000.0)),
         job("bucket 200/s, 1 ms answers", 3000, 200).limit(USUAL).latency(0.001),
         job("bucket 200/s, 300 ms answers", 3000, 500).limit(USUAL).latency(0.3),
+        job("bucket 200/s, 300 ms away", 3000, 500).limit(USUAL).far(0.3),
+        job("bucket 25/s, 150 ms away", 600, 50).limit(Bucket(25.0, 25.0)).far(0.15),
         job("bucket 50/s, 2 s answers", 1500, 300).limit(Bucket(50.0, 50.0)).latency(2.0),
         job("bucket 50/s, 2 s answers, few workers", 1000, 110).limit(Bucket(50.0, 50.0)).latency(2.0),
     ]
@@ -210,6 +219,7 @@ pub fn windows() -> Vec<Shape> {
         job("fixed 200 in 1 s, few workers", 3000, 50).limit(Fixed(200, 1.0)),
         job("fixed 200 in 1 s, short job", 500, 100).limit(Fixed(200, 1.0)),
         job("fixed 200 in 1 s, 300 ms answers", 3000, 150).limit(Fixed(200, 1.0)).latency(0.3),
+        job("fixed 100 in 1 s, 150 ms away", 1500, 100).limit(Fixed(100, 1.0)).far(0.15),
         job("fixed 100 in 1 s, all calls at once", 1500, 1500).limit(Fixed(100, 1.0)),
         job("fixed 90 in 3 s, no Retry-After", 900, 60).limit(Fixed(90, 3.0)).retry_after(Absent),
         job("fixed 5 in 1 s", 150, 20).limit(Fixed(5, 1.0)),
@@ -353,6 +363,7 @@ pub fn doomed() -> Vec<Shape> {
         job("30 % of calls always 429, many workers", 2000, 100).doomed(Doomed::Calls(0.3), THROTTLED),
         job("100 calls in a row always 503", 400, 50).doomed(Doomed::Run(100), Unavailable),
         job("300 calls in a row always 500", 1000, 100).doomed(Doomed::Run(300), InternalError),
+        job("600 calls in a row always 503", 1000, 100).doomed(Doomed::Run(600), Unavailable),
         job("200 calls in a row always 503", 1000, 200).doomed(Doomed::Run(200), Unavailable),
         job("100 calls in a row always 429", 400, 50).doomed(Doomed::Run(100), THROTTLED),
         job("48 calls in a row always 429", 198, 16).doomed(Doomed::Run(48), THROTTLED),
@@ -375,6 +386,7 @@ pub fn streams() -> Vec<Shape> {
         stream("220/s into 200/s, 2 s deadline", 4000, 220.0).limit(USUAL).too_many_for(2.0),
         stream("50/s, down for 10 s", 1000, 50.0).down(10.0, Unavailable),
         stream("50/s, down for 10 s, 5 s deadline", 1000, 50.0).down(10.0, Unavailable).too_many_for(5.0),
+        stream("50/s, down for 60 s", 4000, 50.0).down(60.0, Unavailable),
         stream("50/s, 500 to all for 10 s", 1000, 50.0).down(10.0, InternalError),
     ]
 }
