@@ -8,13 +8,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Full};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::http::Extensions;
 use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
 use onceward::middleware::IdempotencyLayer;
 use onceward::omnimessage;
-use reqwest::{Url, redirect, retry};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware};
+use reqwest::{ResponseBuilderExt, Url, redirect, retry};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, RequestBuilder};
 use reqwest_retry::RetryTransientMiddleware;
 use reqwest_retry::policies::ExponentialBackoff;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ pub enum Contender {
     /// The client has a timeout of its own, which the layer does not need.
     LayerTimedTwice,
     ReqwestRetry,
+    /// With what it lacks to do the layer's job: a key for each write, and a retry of an answer that breaks off.
+    ReqwestRetrySameWork,
     Tower,
     TowerRetry,
 }
@@ -44,7 +47,8 @@ impl Contender {
         match self {
             Self::Layer | Self::Tower => "onceward's layer",
             Self::LayerTimedTwice => "onceward's layer, with the client's timeout as well",
-            Self::ReqwestRetry => "reqwest-retry",
+            Self::ReqwestRetry => "reqwest-retry alone",
+            Self::ReqwestRetrySameWork => "reqwest-retry, doing the same work",
             Self::TowerRetry => "tower's `Retry` and `Timeout`",
         }
     }
@@ -70,6 +74,10 @@ impl Contender {
             Self::Layer => caller.over_reqwest(http.build()?, layer),
             Self::LayerTimedTwice => caller.over_reqwest(http.timeout(TIMEOUT).build()?, layer),
             Self::ReqwestRetry => caller.over_reqwest(http.timeout(TIMEOUT).build()?, peer),
+            Self::ReqwestRetrySameWork => {
+                let http = ClientBuilder::new(http.timeout(TIMEOUT).build()?);
+                Arc::new(OverReqwest(caller, http.with_init(add_key).with(peer).with(read_answer).build()))
+            }
             Self::Tower => Arc::new(OverTower(caller, layer.layer(hyper))),
             Self::TowerRetry => Arc::new(OverTower(
                 caller,
@@ -77,6 +85,29 @@ impl Contender {
             )),
         })
     }
+}
+
+/// An initialiser, which costs less than a middleware.
+fn add_key(request: RequestBuilder) -> RequestBuilder {
+    request.header(KEY, new_key())
+}
+
+/// Reads the answer below reqwest-retry, which would otherwise never see it break off.
+fn read_answer<'a>(
+    request: reqwest::Request,
+    extensions: &'a mut Extensions,
+    next: Next<'a>,
+) -> BoxFuture<'a, reqwest_middleware::Result<reqwest::Response>> {
+    let sending = next.run(request, extensions);
+    Box::pin(async {
+        let response = sending.await?;
+        let url = response.url().clone();
+        let (mut head, body) = Response::from(response).into_parts();
+        let mut builder = Response::builder();
+        *builder.extensions_mut().expect("a new builder has no error") = head.extensions;
+        head.extensions = builder.url(url).extensions_mut().map_or_default(std::mem::take);
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()).into())
+    })
 }
 
 /// From bytes that are already shared, so that a clone only counts a reference.

@@ -6,8 +6,9 @@ use crate::contenders::middleware::Contender::{self, *};
 use crate::{Result, instructions};
 
 pub fn run() -> Result {
-    let (title, all) = ("Instructions per call over reqwest", [Layer, LayerTimedTwice, ReqwestRetry]);
-    instructions::compare(title, "layered", &all, &[ReqwestRetry], Contender::name)?;
+    let (title, all) =
+        ("Instructions per call over reqwest", [Layer, LayerTimedTwice, ReqwestRetrySameWork, ReqwestRetry]);
+    instructions::compare(title, "layered", &all, &[ReqwestRetrySameWork], Contender::name)?;
     let title = "Instructions per call over hyper";
     instructions::compare(title, "layered", &[Tower, TowerRetry], &[TowerRetry], Contender::name)
 }
