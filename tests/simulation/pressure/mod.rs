@@ -68,11 +68,7 @@ const MISSES: &[(&str, Bound)] = &[
     ("500 to all for 60 s, few workers", LostOfPlain(1.0)),
     // Until one of them gives up, this gets the same answers as "down for 10 s", in which none may.
     ("200 calls in a row always 503", Slower(4.0)),
-    // A call can be refused six times before so few calls have shown a limit.
-    ("bucket 2/s, 5 workers", Lost(1.0)),
-    ("bucket 2/s, 5 workers, no Retry-After", Lost(1.0)),
     // On a shared quota, 429s that others cause look random, and more of them are put up with.
-    ("200/s, 4 clients", Lost(1.0)),
     ("200/s, a greedy neighbour", Lost(1.0)),
     // A probe at the end of a window is told to wait for longer than the rest of the job takes.
     ("fixed 200 in 1 s, short job", Slower(1.5)),
@@ -81,7 +77,7 @@ const MISSES: &[(&str, Bound)] = &[
     ("sliding 200 in 1 s", Lost(1.0)),
     ("sliding 500 in 10 s", Wasted(600.0)),
     // The first burst leaves before any header has come.
-    ("headers: fixed 200 in 1 s, 500 workers", Wasted(350.0)),
+    ("headers: fixed 200 in 1 s, 500 workers", Wasted(330.0)),
 ];
 
 fn setting(name: &str, default: u32) -> u32 {
