@@ -20,7 +20,7 @@ const QUOTA_HEADERS: [(&str, &str); 3] = [
 ];
 
 /// The longest wait that the most direct of these headers asks for.
-pub(super) fn requested_wait(answer: &Answer, now: SystemTime) -> Option<Duration> {
+pub(crate) fn requested_wait(answer: &Answer, now: SystemTime) -> Option<Duration> {
     let headers = &answer.headers;
     let in_milliseconds =
         || values(headers, "retry-after-ms").filter_map(|value| Some(seconds(value)? / 1000)).max();

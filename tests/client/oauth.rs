@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Request, Response, StatusCode};
 use axum::{Router, routing};
 use futures_util::future::join_all;
 use onceward::sandbox::{Fault, Provider, Sandbox};
 use onceward::{
-    Builder, Cause, Client, Credential, Dialect, Effect, Error, GuardedOutcome, IdempotencyKey, NextStep,
-    OAuth, Step,
+    Builder, Bytes, Cause, Client, Credential, Dialect, Effect, Error, GuardedOutcome, IdempotencyKey,
+    NextStep, OAuth, Step,
 };
 use tokio::net::TcpListener;
 
@@ -224,6 +224,19 @@ async fn a_token_endpoint_that_is_down_is_tried_again() {
     assert!(matches!((error.effect(), error.next_step()), (Effect::NotApplied, NextStep::RetryLater { .. })));
     assert!(error.to_string().contains("the token endpoint answered 500"), "{error}");
     assert_eq!(error.problem().unwrap().cause(), Some(Cause::Credential));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_endpoints_retry_after_is_honoured() {
+    let start = tokio::time::Instant::now();
+    let transport = move |request: Request<Bytes>| async move {
+        let early = request.uri().path() == "/token" && start.elapsed() < Duration::from_secs(30);
+        let answer = Response::builder().status(if early { 429 } else { 200 }).header("retry-after", "30");
+        Ok(answer.body(r#"{"access_token":"t"}"#.into()).unwrap())
+    };
+    let builder = Client::builder(Dialect::generic("parcels")).base_url("http://localhost/v1");
+    let client = builder.secret(OAuth::new("http://localhost/token", "id", SECRET)).transport(transport);
+    assert_eq!(write(&client.build().unwrap()).await.unwrap().attempts(), 2);
 }
 
 #[tokio::test]

@@ -11,11 +11,13 @@ use tokio::time::timeout;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::secret::basic_header;
+use crate::answer::Answer;
 use crate::client::Shared;
 use crate::client::transport::{BYTE_ORDER_MARK, Connection};
 use crate::fingerprint::{Scope, fingerprint};
 use crate::invalid::Invalid;
 use crate::problem::root_cause;
+use crate::retry::requested_wait::requested_wait;
 
 /// A token is renewed this long before it expires, or a quarter of its life before if that is less.
 const RENEW_AHEAD: Duration = Duration::from_mins(5);
@@ -63,6 +65,7 @@ pub(super) struct NoToken {
     what: String,
     /// Asking again will not help until something is fixed.
     pub is_refusal: bool,
+    pub retry_after: Option<Duration>,
 }
 
 impl OAuth {
@@ -115,7 +118,7 @@ impl OAuth {
     }
 
     pub(super) async fn fetch(&self, shared: &Shared) -> Result<(SecretString, Lifetime), NoToken> {
-        let passing = |what| NoToken { what, is_refusal: false };
+        let passing = |what| NoToken { what, is_refusal: false, retry_after: None };
         let unusable = |why: Invalid| passing(format!("cannot be asked: {why}"));
         let url = shared.connection.token_url(&self.token_url).map_err(unusable)?;
         let ((headers, form), asked_at) = (self.request().map_err(unusable)?, shared.clock.now());
@@ -128,7 +131,8 @@ impl OAuth {
 
         let token = body["access_token"].as_str().filter(|token| !token.trim().is_empty());
         let Some(token) = token.filter(|_| status.is_success()) else {
-            return Err(self.failure(status, &body));
+            let head = Answer { status, headers: answer.into_parts().0.headers, ..Answer::default() };
+            return Err(self.failure(status, &body, requested_wait(&head, asked_at)));
         };
         // Some servers send the number as a string.
         let seconds = body["expires_in"].as_f64().or_else(|| body["expires_in"].as_str()?.parse().ok());
@@ -157,7 +161,7 @@ impl OAuth {
     }
 
     /// Quotes only a plain code, since the rest of the answer could echo the secret.
-    fn failure(&self, status: StatusCode, body: &Value) -> NoToken {
+    fn failure(&self, status: StatusCode, body: &Value, retry_after: Option<Duration>) -> NoToken {
         let is_plain = |code: &&str| {
             code.len() <= 64
                 && code.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'))
@@ -165,7 +169,11 @@ impl OAuth {
         };
         let code = body["error"].as_str().filter(is_plain).unwrap_or("with no token");
         let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-        NoToken { what: format!("answered {} {code}", status.as_u16()), is_refusal: !may_pass }
+        NoToken {
+            what: format!("answered {} {code}", status.as_u16()),
+            is_refusal: !may_pass,
+            retry_after: retry_after.filter(|_| may_pass),
+        }
     }
 }
 

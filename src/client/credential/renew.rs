@@ -47,8 +47,9 @@ impl Client {
 
 /// A refusal counts as the 401 that the write would get, which ends a call and makes an outbox wait.
 fn without_token(why: Source) -> Box<AttemptResult> {
-    let is_refusal = why.downcast_ref::<NoToken>().is_some_and(|why| why.is_refusal);
-    let mut result = AttemptResult::unanswered(Cause::Credential, Some(why));
+    let (is_refusal, retry_after) =
+        why.downcast_ref().map_or_default(|it: &NoToken| (it.is_refusal, it.retry_after));
+    let mut result = AttemptResult { retry_after, ..AttemptResult::unanswered(Cause::Credential, Some(why)) };
     if is_refusal {
         result.verdict = Verdict::Stop(Failure::Rejected);
         result.answer = Some(Answer { status: StatusCode::UNAUTHORIZED, ..Answer::default() });
