@@ -78,7 +78,7 @@ pub enum Cause {
     Unavailable,
     /// The provider is still running an earlier attempt.
     InProgress,
-    /// The call waited its turn until too little time was left, as the provider is throttling or down.
+    /// The call's turn did not come in time, as a quota is used up or the provider is throttling or down.
     Held,
 }
 
@@ -215,7 +215,9 @@ impl Cause {
             Self::Throttled => ("throttled", "throttled"),
             Self::Unavailable => ("unavailable", "the provider failed"),
             Self::InProgress => ("in_progress", "an earlier attempt is still running"),
-            Self::Held => ("held", "held until time ran short, as the provider is throttling or down"),
+            Self::Held => {
+                ("held", "its turn did not come in time, as a quota is used up or the provider is down")
+            }
         }
     }
 }

@@ -75,26 +75,39 @@ impl Sending<'_> {
         let mut token_in_doubt = None::<Arc<Secret>>;
 
         let ending = loop {
+            // Before the turn is taken, since turns that waited for a token would all be used at once.
+            let mut no_token = None;
+            if client.keyring().fetches_tokens() && token_in_doubt.is_none() {
+                // Boxed, so that this rare step adds nothing to the size of every call.
+                no_token = Box::pin(client.renew_token(deadline)).await.err();
+                now = Instant::now();
+            }
             let pass = client.gate().enter(self.route(), operation.attempts(), started..deadline, now).await;
             let mut sent = Instant::now();
             if sent >= now + Duration::from_millis(1) {
                 self.report(Step::Held { duration: sent - now });
             }
 
-            // After the wait, during which the key aged and the secret may have changed.
-            let (mut secret, mut sent_at, mut no_token) = (client.keyring().current(), client.now(), None);
+            // After the wait, during which the key aged and the secret may have changed or expired.
+            let (mut secret, mut sent_at) = (client.keyring().current(), client.now());
             if let Some(token) = token_in_doubt.take().filter(|token| !token.has_expired(sent_at)) {
                 secret = token;
-            } else if secret.is_due(sent_at) && pass.is_some() {
-                // Boxed, so that this rare step adds nothing to the size of every call.
+            } else if !secret.has_expired(sent_at) {
+                no_token = None;
+            } else if no_token.is_none() && pass.is_ok() {
                 no_token = Box::pin(client.renew_token(deadline)).await.err();
                 (secret, sent, sent_at) = (client.keyring().current(), Instant::now(), client.now());
             }
-            let Some(pass) = pass.filter(|_| sent < deadline) else {
-                // A 401 that a new secret has answered is no longer why the call fails.
-                let failed = no_token.map(|result| *result).or(last.take()).filter(AttemptResult::may_pass);
-                let last = last.insert(failed.unwrap_or(AttemptResult::unanswered(Cause::Held, None)));
-                break self.decide(Event::Stopped { last, attempts }, client.now());
+            let pass = match pass {
+                Ok(pass) if sent < deadline => pass,
+                late => {
+                    // A 401 that a new secret has answered is no longer why the call fails.
+                    let failed =
+                        no_token.map(|result| *result).or(last.take()).filter(AttemptResult::may_pass);
+                    let last = last.insert(failed.unwrap_or(AttemptResult::unanswered(Cause::Held, None)));
+                    last.retry_after = last.retry_after.max(late.err().flatten());
+                    break self.decide(Event::Stopped { last, attempts }, client.now());
+                }
             };
             match self.decide(Event::Ready { account: &secret.account, scope: secret.scope }, sent_at) {
                 Action::Send => attempts += 1,

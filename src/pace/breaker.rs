@@ -12,7 +12,8 @@ use super::{LONGEST_GAP, Permit, TROUBLE};
 const HOLD_PER_CALL: Duration = Duration::from_millis(60);
 const HOLD: Range<Duration> = Duration::from_millis(1200)..Duration::from_secs(30);
 /// So many calls that get 429 with no time to come back are held for as long as most quotas last.
-const QUOTA_HOLD: (u32, Duration) = (32, Duration::from_mins(1));
+const CROWD: u32 = 32;
+const QUOTA_HOLD: Duration = Duration::from_mins(1);
 const SHORTEST_PROBE_GAP: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
@@ -51,11 +52,8 @@ impl Breaker {
             self.calls = self.calls.max(failed).max(permit.waiting as u32);
             self.since.get_or_insert(now);
             let hold = self.hold.get_or_insert(now..now);
-            let length = match QUOTA_HOLD {
-                (calls, length) if may_be_quota && self.calls >= calls => length,
-                _ => (HOLD_PER_CALL * self.calls).clamp(HOLD.start, HOLD.end),
-            };
-            hold.end = hold.start + length;
+            let earned = (HOLD_PER_CALL * self.calls).clamp(HOLD.start, HOLD.end);
+            hold.end = hold.start + if may_be_quota && self.calls >= CROWD { QUOTA_HOLD } else { earned };
         }
     }
 

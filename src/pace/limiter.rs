@@ -43,7 +43,9 @@ impl Limiter {
     pub fn served(&mut self, permit: &Permit, in_flight: u32, now: Instant) {
         self.lead = self.lead.saturating_sub(1).min(in_flight.max(TROUBLE));
         self.retries_work = permit.attempts > 0 || (self.retries_work && self.rate.is_some());
-        self.refused_retries *= u32::from(!self.retries_work);
+        if self.retries_work {
+            self.refused_retries = 0;
+        }
         self.breaker.served(permit, now);
         // Only a request that was sent since the last 429 shows that there is room.
         self.rate.iter_mut().filter(|_| Some(permit.sent) >= self.met).for_each(Rate::served);

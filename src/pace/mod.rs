@@ -24,7 +24,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// Timers are coarse, so a route may catch up on this long.
 const SLACK: Duration = Duration::from_millis(2);
 /// Beyond this many routes, those that are idle and well are dropped.
-const ROUTES: usize = 64;
+pub(crate) const ROUTES: usize = 64;
 
 /// What an attempt showed about the provider's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,60 +50,69 @@ pub(crate) struct Permit {
     sent: Instant,
 }
 
-/// How many requests have gone, how many have no answer yet, and when the last was due.
-#[derive(Debug, Default)]
-struct Traffic {
-    requests: u64,
-    in_flight: u32,
-    sent: Option<Instant>,
-}
-
 /// What is known of one endpoint.
 #[derive(Debug, Default)]
 struct Route {
-    last: Option<Signal>,
+    requests: u64,
+    in_flight: u32,
+    sent: Option<Instant>,
+    /// What the last answer showed, and when.
+    last: Option<(Signal, Instant)>,
     /// The longest that a request has lately taken.
     slowest: Duration,
-    traffic: Traffic,
     allowance: Option<Allowance>,
     limiter: Limiter,
 }
 
+impl Route {
+    /// Whether it has failed in the outage for which the breaker holds calls.
+    fn is_held(&self, by: &Breaker) -> bool {
+        matches!((self.last, &by.hold), (Some((Signal::Failed, at)), Some(hold)) if at + LONGEST_GAP >= hold.start)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Pacer {
-    routes: BTreeMap<u64, Route>,
     is_off: bool,
-    traffic: Traffic,
+    routes: BTreeMap<u64, Route>,
+    sweep_at: usize,
+    requests: u64,
+    in_flight: u32,
     quota: Option<Quota>,
     /// One for all routes, so that an endpoint which fails while others work is not held.
     breaker: Breaker,
+    /// When the last request went that had to wait for the breaker, or would have.
+    sent: Option<Instant>,
 }
 
 impl Pacer {
     pub fn new(pacing: Pacing) -> Self {
-        let Pacing::Quota { requests, per } = pacing else {
-            return Self { is_off: pacing == Pacing::Off, ..Self::default() };
-        };
-        Self { quota: Some(Quota::new(requests, per)), ..Self::default() }
+        Self { is_off: pacing == Pacing::Off, quota: Quota::new(pacing), ..Self::default() }
     }
 
     /// When a call that has made so many `attempts` may make the next, if not at once.
     pub fn due(&self, route: u64, attempts: u32) -> Option<Instant> {
         let quota = self.quota.as_ref().and_then(Quota::due);
-        let Some(route) = self.routes.get(&route).filter(|_| !self.is_off) else { return quota };
-        let (sent, any_sent) = route.traffic.sent.zip(self.traffic.sent)?;
-        let stated =
-            route.allowance.and_then(|it| it.due(self.traffic.requests + 1, route.traffic.in_flight, sent));
-        let is_held = route.last == Some(Signal::Failed) || self.breaker.hold.is_none();
+        let Some(route @ &Route { sent: Some(sent), .. }) = self.routes.get(&route) else { return quota };
+        let stated = route
+            .allowance
+            .and_then(|it| it.due(self.requests + 1, route.requests + 1, route.in_flight, sent));
+        let held = self.sent.filter(|_| self.breaker.hold.is_none() || route.is_held(&self.breaker));
         quota
             .max(stated)
-            .max(self.breaker.due(any_sent).filter(|_| is_held))
+            .max(held.and_then(|sent| self.breaker.due(sent)))
             .max(route.limiter.due(sent, attempts))
+    }
+
+    /// When a stated quota that is used up will have room.
+    pub fn reset(&self, route: u64) -> Option<Instant> {
+        let stated = self.routes.get(&route).and_then(|route| route.allowance?.used_up_until());
+        stated.max(self.quota.as_ref().and_then(Quota::due))
     }
 
     /// Whether the last answer on a route was a success.
     pub fn is_served(&self, route: u64) -> bool {
-        self.routes.get(&route).is_some_and(|route| route.last == Some(Signal::Served))
+        matches!(self.routes.get(&route), Some(Route { last: Some((Signal::Served, _)), .. }))
     }
 
     pub fn slowest(&self, route: u64) -> Duration {
@@ -111,21 +120,28 @@ impl Pacer {
     }
 
     pub fn send(&mut self, id: u64, attempts: u32, waiting: usize, due: Instant, now: Instant) -> Permit {
-        if self.routes.len() >= ROUTES && !self.routes.contains_key(&id) {
-            let is_held = |route: &Route| route.last == Some(Signal::Failed) && self.breaker.hold.is_some();
-            self.routes.retain(|_, it| it.traffic.in_flight > 0 || it.limiter.is_on(now) || is_held(it));
-        }
-        let sent = if due == now { now } else { due.max(now.checked_sub(SLACK).unwrap_or(now)) };
-        let [number, on_route] =
-            [&mut self.traffic, &mut self.routes.entry(id).or_default().traffic].map(|it| {
-                *it = Traffic {
-                    requests: it.requests + 1,
-                    in_flight: it.in_flight + 1,
-                    sent: it.sent.max(Some(sent)),
-                };
-                it.requests
+        if self.routes.len() >= self.sweep_at.max(ROUTES) {
+            self.routes.retain(|_, it| {
+                let is_used_up = it.allowance.and_then(Allowance::used_up_until) > Some(now);
+                it.in_flight > 0 || is_used_up || it.limiter.is_on(now) || it.is_held(&self.breaker)
             });
-        let permit = Permit { route: id, number, on_route, attempts, waiting, sent: now };
+            self.sweep_at = 2 * self.routes.len();
+        }
+        let route = self.routes.entry(id).or_default();
+        route.sent = route.sent.max(Some(due).max(now.checked_sub(SLACK).filter(|_| due < now)));
+        if self.breaker.hold.is_none() || route.is_held(&self.breaker) {
+            self.sent = self.sent.max(route.sent);
+        }
+        (route.requests, route.in_flight) = (route.requests + 1, route.in_flight + 1);
+        (self.requests, self.in_flight) = (self.requests + 1, self.in_flight + 1);
+        let permit = Permit {
+            route: id,
+            number: self.requests,
+            on_route: route.requests,
+            attempts,
+            waiting,
+            sent: now,
+        };
         self.quota.iter_mut().for_each(|quota| quota.send(&permit));
         permit
     }
@@ -141,29 +157,27 @@ impl Pacer {
     ) {
         self.quota.iter_mut().for_each(|quota| quota.finish(permit, now));
         let route = self.routes.get_mut(&permit.route).expect("a route is kept while it has requests");
-        self.traffic.in_flight -= 1;
-        route.traffic.in_flight -= 1;
+        (self.in_flight, route.in_flight) = (self.in_flight - 1, route.in_flight - 1);
         // A request that was cut off counts too: its answer would have taken at least that long.
         route.slowest = (now - permit.sent).max(route.slowest - route.slowest / 128);
-        route.last = signal.or(route.last);
+        let Some(signal) = signal.filter(|_| !self.is_off) else { return };
+        route.last = Some((signal, now));
         // A 429 that the stated quota explains needs no guess at the rate.
-        let explained = matches!((signal, left), (Some(Signal::Throttled { .. }), Some((0, _))));
-        if left.is_some() || signal == Some(Signal::Served) {
-            let known = route.allowance;
+        let explained = matches!((signal, left), (Signal::Throttled { .. }, Some((0, _))));
+        if left.is_some() || signal == Signal::Served {
             route.allowance =
-                left.map(|(left, span)| Allowance::update(known, permit, left, span, explained, now));
+                left.map(|left| Allowance::update(route.allowance, permit, left, explained, now));
         }
-        let Traffic { requests, in_flight, .. } = route.traffic;
-        match signal.filter(|_| !explained) {
-            Some(Signal::Served) => {
+        match signal {
+            Signal::Served => {
                 self.breaker.served(permit, now);
-                route.limiter.served(permit, in_flight, now);
+                route.limiter.served(permit, route.in_flight, now);
             }
-            Some(Signal::Throttled { told }) => {
-                route.limiter.throttled(permit, told, requests, in_flight, now)
+            Signal::Throttled { .. } if explained => {}
+            Signal::Throttled { told } => {
+                route.limiter.throttled(permit, told, route.requests, route.in_flight, now)
             }
-            Some(Signal::Failed) => self.breaker.failed(permit, self.traffic.in_flight, false, now),
-            None => {}
+            Signal::Failed => self.breaker.failed(permit, self.in_flight, false, now),
         }
     }
 }

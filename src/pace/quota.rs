@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::setting::Pacing;
 use super::{LONGEST_GAP, Permit};
 
 /// A request counts from when it was answered, since it may have been slow to arrive. But slow answers may
@@ -19,8 +20,9 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    pub fn new(requests: u32, per: Duration) -> Self {
-        Self { requests: requests as usize, per, counted: BTreeSet::new() }
+    pub fn new(pacing: Pacing) -> Option<Self> {
+        let Pacing::Quota { requests, per } = pacing else { return None };
+        Some(Self { requests: requests as usize, per, counted: BTreeSet::new() })
     }
 
     /// When the next request may go, if not at once.
@@ -49,46 +51,58 @@ impl Quota {
 /// What the server says is left of its quota.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Allowance {
-    /// The number of the last request that fits, counting those to every endpoint.
+    /// The number of the last request that fits, among those to every route and among those to its own.
     last: u64,
+    last_on_route: u64,
     used_up: bool,
-    /// Whether a refusal has shown that requests to other endpoints do use it up.
-    shared: bool,
+    /// Whether requests to other routes use it up, once the answers have shown that.
+    shared: Option<bool>,
     heard: Instant,
     reset: Instant,
 }
 
 impl Allowance {
-    /// Takes in an answer which says that `remaining` requests are left for a `span`.
+    /// Takes in an answer which says that so many requests are `left`, and for how long.
     pub fn update(
         known: Option<Self>,
         permit: &Permit,
-        remaining: u64,
-        span: Duration,
+        left: (u64, Duration),
         refused: bool,
         now: Instant,
     ) -> Self {
-        let foreseen = |old: Self| !old.used_up && permit.number > old.last;
-        let new = Self {
-            last: permit.number.saturating_add(remaining),
-            used_up: remaining == 0,
-            shared: known.is_some_and(|old| old.shared || (refused && foreseen(old))),
-            heard: now,
-            reset: now + span,
-        };
-        match known {
-            // The server may have seen these two requests in either order, so the lower count stands.
-            Some(old) if permit.sent < old.heard && (old.used_up, new.last) > (new.used_up, old.last) => old,
-            _ => new,
+        let [last, last_on_route] =
+            [permit.number, permit.on_route].map(|number| number.saturating_add(left.0));
+        let new =
+            Self { last, last_on_route, used_up: left.0 == 0, shared: None, heard: now, reset: now + left.1 };
+        let Some(old) = known else { return new };
+        // This request fitted only if those to other routes do not count.
+        let is_test =
+            !old.used_up && permit.number > old.last && (refused || last_on_route == old.last_on_route);
+        let shared = old.shared.max(is_test.then_some(refused));
+        let [old, new] = [old, new].map(|it| Self { shared, ..it });
+        // The server may have seen these two requests in either order, so the lower count stands.
+        if permit.sent < old.heard && (old.used_up, new.fits()) > (new.used_up, old.fits()) {
+            old
+        } else {
+            new
         }
     }
 
-    /// When the request with this `number` may go, if not at once.
+    fn fits(self) -> u64 {
+        if self.shared == Some(false) { self.last_on_route } else { self.last }
+    }
+
+    pub fn used_up_until(self) -> Option<Instant> {
+        self.used_up.then_some(self.reset)
+    }
+
+    /// When the request with this `number`, and this one `on_route`, may go, if not at once.
     ///
     /// The last one that fits, and the first after the reset, go alone: their answers tell how to go on.
-    pub fn due(&self, number: u64, in_flight: u32, last_sent: Instant) -> Option<Instant> {
-        let reset = (self.used_up || (self.shared && number > self.last)).then_some(self.reset);
+    pub fn due(self, number: u64, on_route: u64, in_flight: u32, last_sent: Instant) -> Option<Instant> {
+        let number = if self.shared == Some(false) { on_route } else { number };
+        let reset = (self.used_up || (self.shared == Some(true) && number > self.last)).then_some(self.reset);
         let alone = (in_flight > 0).then(|| last_sent + LONGEST_GAP);
-        reset.max(alone).filter(|_| number >= self.last)
+        reset.max(alone).filter(|_| number >= self.fits())
     }
 }

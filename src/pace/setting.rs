@@ -13,6 +13,8 @@ pub enum Pacing {
     #[default]
     Adaptive,
     /// The same, and no span of `per` has more than this many `requests`, over all endpoints together.
+    ///
+    /// It covers direct calls. An outbox's queue has a rate limit of its own.
     Quota {
         /// The most requests, retries included. They may all go at once.
         requests: u32,

@@ -65,6 +65,10 @@ impl Keyring {
         lock(&self.current).clone()
     }
 
+    pub fn fetches_tokens(&self) -> bool {
+        matches!(self.scheme, Scheme::OAuth(_))
+    }
+
     pub fn rotate(&self, secret: &SecretString) -> Result<(), Invalid> {
         check_replaceable(&self.scheme, "rotate_secret")?;
         self.replace(secret, None)

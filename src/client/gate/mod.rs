@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::pace::setting::Pacing;
-use crate::pace::{Pacer, Permit, Signal};
+use crate::pace::{Pacer, Permit, ROUTES, Signal};
 use crate::sync::lock;
 
 /// Every waiting call looks this often, in case the one that keeps the time is no longer being polled.
@@ -43,11 +43,25 @@ impl State {
         self.line.range((route, attempts, 0)..).next().map(|(place, _)| *place)
     }
 
+    /// Who is next on each route.
+    fn next(&self) -> impl Iterator<Item = Place> {
+        successors(self.next_from(0), |place| self.next_from(place.0.checked_add(1)?))
+    }
+
+    /// Gives a call its place. Past so many routes the rest share one, since each turn looks at them all.
+    fn join(&mut self, route: u64, attempts: u32) -> (Place, Arc<Notify>) {
+        let has_room = self.next().any(|place| place.0 == route) || self.next().count() < ROUTES;
+        self.tickets += 1;
+        let place = (if has_room { route } else { 0 }, attempts, self.tickets);
+        (place, Arc::clone(self.line.entry(place).or_default()))
+    }
+
     /// Grants every permit that is due. The call that is next keeps the time for all: it is told when its turn
     /// comes if it is the one `asking`, and is otherwise woken to ask.
     fn release(&mut self, asking: Option<Place>, now: Instant) -> Option<Instant> {
         while !self.line.is_empty() {
-            let (due, next) = successors(self.next_from(0), |place| self.next_from(place.0.checked_add(1)?))
+            let (due, next) = self
+                .next()
                 .map(|place| (self.pacer.due(place.0, place.1).map_or(now, Instant::from_std), place))
                 .min_by_key(|&(due, (.., ticket))| (due.max(now), ticket))?;
             if Some(next) != asking {
@@ -76,27 +90,22 @@ impl Gate {
         Self(Mutex::new(State { pacer: Pacer::new(pacing), ..State::default() }))
     }
 
-    /// Waits until a call that has made so many `attempts` may make another. `None` if too little of its `time`
-    /// would be left for one.
+    /// Waits until a call that has made so many `attempts` may make another. It fails if too little of its `time`
+    /// would be left for one, with the wait for a quota if that is why.
     pub async fn enter(
         &self,
         route: u64,
         attempts: u32,
         time: Range<Instant>,
         mut now: Instant,
-    ) -> Option<Pass<'_>> {
+    ) -> Result<Pass<'_>, Option<Duration>> {
         let (place, woken) = {
-            let (State { pacer, line, tickets, .. }, now) = (&mut *lock(&self.0), now.into_std());
-            if line.is_empty() && pacer.due(route, attempts) <= Some(now) {
-                return Some(Pass {
-                    gate: self,
-                    place: None,
-                    permit: Some(pacer.send(route, attempts, 0, now, now)),
-                });
+            let (state, now) = (&mut *lock(&self.0), now.into_std());
+            if state.line.is_empty() && state.pacer.due(route, attempts) <= Some(now) {
+                let permit = Some(state.pacer.send(route, attempts, 0, now, now));
+                return Ok(Pass { gate: self, place: None, permit });
             }
-            *tickets += 1;
-            let place = (route, attempts, *tickets);
-            (place, Arc::clone(line.entry(place).or_default()))
+            state.join(route, attempts)
         };
         let (mut pass, span) = (Pass { gate: self, place: Some(place), permit: None }, time.end - time.start);
         let mut last = time.end;
@@ -106,17 +115,21 @@ impl Gate {
                 let due = state.release(Some(place), Instant::now()).unwrap_or(now + LOOK_AGAIN);
                 if let Some(permit) = state.granted.remove(&place) {
                     (pass.place, pass.permit) = (None, Some(permit));
-                    return Some(pass);
+                    return Ok(pass);
                 }
                 // Sent any later, a write could run and the deadline cut off its answer. The floor covers answers
                 // far slower than usual, and the ceiling lets a call with little time wait.
-                last = time.end - (2 * state.pacer.slowest(route)).clamp(span / 10, span / 2);
+                last = time.end - (2 * state.pacer.slowest(place.0)).clamp(span / 10, span / 2);
+                if let Some(reset) = state.pacer.reset(place.0).map(Instant::from_std).filter(|at| *at > last)
+                {
+                    return Err(Some(reset - now));
+                }
                 due
             };
             _ = timeout_at(due.min(last), woken.notified()).await;
             now = Instant::now();
         }
-        None
+        Err(None)
     }
 }
 

@@ -17,7 +17,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_mins(2);
 
 fn enter(gate: &Gate, route: u64, started: Instant, attempts: u32) -> impl Future<Output = Option<Pass<'_>>> {
-    gate.enter(route, attempts, started..started + DEADLINE, Instant::now())
+    gate.enter(route, attempts, started..started + DEADLINE, Instant::now()).map(Result::ok)
 }
 
 /// Makes an attempt that must not have to wait.
@@ -105,7 +105,7 @@ async fn ten_thousand_calls_go_oldest_first() {
 #[tokio::test(start_paused = true)]
 async fn a_wait_ends_while_an_answer_would_still_be_in_time() {
     let (gate, now) = (held().await, Instant::now());
-    assert!(gate.enter(ROUTE, 0, now..now + 2 * ROUND_TRIP, now).await.is_none());
+    assert!(gate.enter(ROUTE, 0, now..now + 2 * ROUND_TRIP, now).await.is_err());
     assert_eq!(now.elapsed(), ROUND_TRIP);
 }
 

@@ -1,5 +1,6 @@
 //! Many calls at once against a provider that throttles, fails or goes down.
 
+mod neighbours;
 mod provider;
 mod run;
 mod settings;
@@ -68,6 +69,8 @@ const MISSES: &[(&str, Bound)] = &[
     ("500 to all for 60 s, few workers", LostOfPlain(1.0)),
     // Until one of them gives up, this gets the same answers as "down for 10 s", in which none may.
     ("200 calls in a row always 503", Slower(4.0)),
+    // And this gets those of "fixed 600 in 60 s, no Retry-After".
+    ("40 calls in a row always 429, no Retry-After", Slower(17.0)),
     // On a shared quota, 429s that others cause look random, and more of them are put up with.
     ("200/s, a greedy neighbour", Lost(1.0)),
     // A probe at the end of a window is told to wait for longer than the rest of the job takes.

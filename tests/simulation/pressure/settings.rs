@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use onceward::{Builder, Client, Dialect, Pacing, RetryPolicy};
+use onceward::{Builder, Client, Dialect, NextStep, OAuth, Pacing, RetryPolicy};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -112,4 +112,51 @@ fn a_quota_that_nothing_could_meet_is_refused() {
         let error = builder(Pacing::Quota { requests, per }).build().unwrap_err();
         assert!(error.to_string().contains("a quota needs"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_a_quota_has_no_room_for_in_time_ends_at_once_and_says_when() {
+    let quota = Pacing::Quota { requests: 1, per: Duration::from_hours(1) };
+    let headers = [("ratelimit", "default;r=0;t=20")];
+    for (pacing, seconds) in [(quota, 3600), (Pacing::Adaptive, 20)] {
+        let client = builder(pacing).transport(move |_| async move { Ok(reply(200, &headers, "{}")) });
+        let (client, start) = (client.build().unwrap(), Instant::now());
+        client.get("/a").await.unwrap();
+        let error = client.get("/a").deadline(Duration::from_secs(5)).await.unwrap_err();
+        assert!(start.elapsed().is_zero());
+        assert!(
+            matches!(error.next_step(), NextStep::RetryLater { after } if after.as_secs() == seconds),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_waited_for_a_token_keep_to_the_quota() {
+    let (start, sent) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let log = sent.clone();
+    let transport = move |request: onceward::http::Request<_>| {
+        let is_token = request.uri().path() == "/token";
+        lock(&log).extend((!is_token).then(|| start.elapsed().as_secs()));
+        async move {
+            sleep(Duration::from_secs(if is_token { 3 } else { 0 })).await;
+            Ok(reply(200, &[], r#"{"access_token":"t"}"#))
+        }
+    };
+    let client = builder(Pacing::Quota { requests: 2, per: Duration::from_secs(1) });
+    let client =
+        client.secret(OAuth::new("http://localhost/token", "id", "s")).transport(transport).build().unwrap();
+    let calls: JoinSet<_> = (0..6).map(|_| client.get("/a").into_future()).collect();
+    calls.join_all().await;
+    assert_eq!(*lock(&sent), [3, 3, 4, 4, 5, 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_to_any_number_of_endpoints_keep_to_the_quota() {
+    let quota = Pacing::Quota { requests: 100, per: Duration::from_secs(1) };
+    let client = builder(quota).transport(|_| async { Ok(reply(200, &[], "{}")) }).build().unwrap();
+    let start = Instant::now();
+    let calls: JoinSet<_> = (1..=500).map(|length| client.get("a".repeat(length)).into_future()).collect();
+    assert!(calls.join_all().await.iter().all(Result::is_ok));
+    assert_eq!(start.elapsed().as_secs(), 4);
 }

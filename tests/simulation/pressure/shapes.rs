@@ -366,6 +366,7 @@ pub fn doomed() -> Vec<Shape> {
         job("600 calls in a row always 503", 1000, 100).doomed(Doomed::Run(600), Unavailable),
         job("200 calls in a row always 503", 1000, 200).doomed(Doomed::Run(200), Unavailable),
         job("100 calls in a row always 429", 400, 50).doomed(Doomed::Run(100), THROTTLED),
+        job("40 calls in a row always 429, no Retry-After", 400, 40).doomed(Doomed::Run(40), Throttled(None)),
         job("48 calls in a row always 429", 198, 16).doomed(Doomed::Run(48), THROTTLED),
         job("48 calls in a row always 500", 198, 16).doomed(Doomed::Run(48), InternalError),
     ]
