@@ -32,7 +32,7 @@ benches/run calls CONTENDER BODY COUNT
 benches/run waits CONTENDER BODY COUNT
     CONTENDER: typed, backon, backon-default
 benches/run layered CONTENDER BODY COUNT
-    CONTENDER: layer, layer-timed-twice, reqwest-retry, tower, tower-retry
+    CONTENDER: layer, layer-timed-twice, reqwest-retry, reqwest-retry-same-work, tower, tower-retry
 benches/run shape STORE SHAPE
     SHAPE: groups, accounts, hooked, blocked, scheduled, failing, busy-application
 benches/run drain STORE LIBRARY COUNT CONCURRENCY [BATCH]

@@ -7,10 +7,12 @@ use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
 use super::call::Call;
+use super::engine::Sending;
 use super::transport::network::RUNS_BLOCKING_CALLS;
 use crate::error::Error;
 use crate::invalid::Invalid;
 use crate::outcome::FromAnswer;
+use crate::retry::rules::Rules;
 
 /// Runs all the time, so that it notices when an idle connection closes.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
@@ -25,7 +27,7 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 impl<O: FromAnswer> Call<O> {
     /// Sends the call and blocks this thread until it ends. It takes the place of `.await`.
     ///
-    /// The work is done on one background thread, which the whole process shares, over connections that
+    /// It is sent by one background thread, which the whole process shares, over connections that
     /// awaited calls do not use.
     ///
     /// ```
@@ -46,8 +48,16 @@ impl<O: FromAnswer> Call<O> {
             RUNTIME.as_ref().map_err(|why| Invalid::Setting(format!("no runtime can be started: {why}")))?;
         // Spawned, since `block_on` panics on a thread that belongs to another runtime.
         let (sender, receiver) = mpsc::sync_channel(1);
-        let call = self.into_future().in_current_span().with_current_subscriber();
+        let call = self.send(|ended, sending| Ok((ended, sending.client.clone(), sending.operation.clone())));
+        let call = Box::pin(call).in_current_span().with_current_subscriber();
         runtime.spawn(async move { sender.send(call.await).is_ok() });
-        receiver.recv().expect("the call panicked")
+        let (ended, client, operation) = receiver.recv().expect("the call panicked")?;
+        // Decoded here, so that a large answer does not hold up every other thread's calls.
+        let rules = Rules {
+            dialect: client.dialect(),
+            endpoint: client.endpoint(&operation),
+            policy: client.policy(),
+        };
+        ended.decode(&Sending { client: &client, rules, operation: &operation })
     }
 }

@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::Client;
 use super::draft::Draft;
@@ -17,6 +17,7 @@ use crate::invalid::Invalid;
 use crate::key::IdempotencyKey;
 use crate::operation::Operation;
 use crate::outcome::FromAnswer;
+use crate::response::Receipt;
 use crate::retry::policy::RetryPolicy;
 use crate::retry::rules::Rules;
 
@@ -183,13 +184,31 @@ impl Stage {
     }
 }
 
-impl<O: FromAnswer> IntoFuture for Call<O> {
-    type Output = Result<O, Error>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+/// A call that has ended, but for decoding its answer.
+pub(super) struct Ended {
+    result: Result<Receipt, Error>,
+    span: Span,
+    started: Instant,
+}
 
-    fn into_future(self) -> Self::IntoFuture {
+impl Ended {
+    /// Decodes the answer, and reports how the call went.
+    pub fn decode<O: FromAnswer>(self, sending: &Sending<'_>) -> Result<O, Error> {
+        let success = self.result.as_ref().ok().map(|receipt| (receipt.success, receipt.answer.status));
+        let result = self.result.and_then(O::from_receipt);
+        sending.finish(&self.span, success, result.as_ref().err(), self.started);
+        result
+    }
+}
+
+impl<O: FromAnswer> Call<O> {
+    /// Sends the call, and `then` does the rest.
+    pub(super) fn send<T>(
+        self,
+        then: impl FnOnce(Ended, &Sending<'_>) -> Result<T, Error>,
+    ) -> impl Future<Output = Result<T, Error>> {
         let Self { client, request, policy, .. } = self;
-        Box::pin(async move {
+        async move {
             policy.as_ref().map_or(Ok(()), RetryPolicy::check)?;
             let (operation, endpoint) = request?.freeze(&client)?;
             check_outcome::<O>(endpoint)?;
@@ -205,11 +224,17 @@ impl<O: FromAnswer> IntoFuture for Call<O> {
                 let running = pin!(sending.run(started));
                 running.instrument(span.clone()).await
             };
-            let success = result.as_ref().ok().map(|receipt| (receipt.success, receipt.answer.status));
-            let result = result.and_then(O::from_receipt);
-            sending.finish(&span, success, result.as_ref().err(), started);
-            result
-        })
+            then(Ended { result, span, started }, &sending)
+        }
+    }
+}
+
+impl<O: FromAnswer> IntoFuture for Call<O> {
+    type Output = Result<O, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.send(Ended::decode))
     }
 }
 
