@@ -77,7 +77,7 @@ impl Sending<'_> {
         let ending = loop {
             // Before the turn is taken, since turns that waited for a token would all be used at once.
             let mut no_token = None;
-            if client.keyring().fetches_tokens() && token_in_doubt.is_none() {
+            if token_in_doubt.is_none() && client.keyring().needs_token() {
                 // Boxed, so that this rare step adds nothing to the size of every call.
                 no_token = Box::pin(client.renew_token(deadline)).await.err();
                 now = Instant::now();

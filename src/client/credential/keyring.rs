@@ -65,8 +65,9 @@ impl Keyring {
         lock(&self.current).clone()
     }
 
-    pub fn fetches_tokens(&self) -> bool {
-        matches!(self.scheme, Scheme::OAuth(_))
+    /// Whether it has an OAuth token that is due to be renewed.
+    pub fn needs_token(&self) -> bool {
+        matches!(self.scheme, Scheme::OAuth(_)) && self.current().is_due(self.shared.clock.now())
     }
 
     pub fn rotate(&self, secret: &SecretString) -> Result<(), Invalid> {
