@@ -69,6 +69,11 @@ impl Route {
     fn is_held(&self, by: &Breaker) -> bool {
         matches!((self.last, &by.hold), (Some((Signal::Failed, at)), Some(hold)) if at + LONGEST_GAP >= hold.start)
     }
+
+    /// During a hold, only the routes that are held wait for the breaker.
+    fn waits_for(&self, breaker: &Breaker) -> bool {
+        breaker.hold.is_none() || self.is_held(breaker)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -97,7 +102,7 @@ impl Pacer {
         let stated = route
             .allowance
             .and_then(|it| it.due(self.requests + 1, route.requests + 1, route.in_flight, sent));
-        let held = self.sent.filter(|_| self.breaker.hold.is_none() || route.is_held(&self.breaker));
+        let held = self.sent.filter(|_| route.waits_for(&self.breaker));
         quota
             .max(stated)
             .max(held.and_then(|sent| self.breaker.due(sent)))
@@ -129,7 +134,7 @@ impl Pacer {
         }
         let route = self.routes.entry(id).or_default();
         route.sent = route.sent.max(Some(due).max(now.checked_sub(SLACK).filter(|_| due < now)));
-        if self.breaker.hold.is_none() || route.is_held(&self.breaker) {
+        if route.waits_for(&self.breaker) {
             self.sent = self.sent.max(route.sent);
         }
         (route.requests, route.in_flight) = (route.requests + 1, route.in_flight + 1);

@@ -21,7 +21,7 @@ const MEMORY: f64 = 24.0;
 const TOLERANCE: f64 = 4.0;
 const FADE: f64 = 0.97;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Rate {
     /// The rate that was accepted, over about so many `seconds`, and the highest that it has been.
     limit: f64,
@@ -33,14 +33,24 @@ pub(super) struct Rate {
     streak: f64,
     round_trip: f64,
     /// The time and the request after which the present count began, and the 429s in it.
-    began: Option<(Instant, u64)>,
+    began: (Instant, u64),
     refused: f64,
 }
 
 impl Rate {
     /// Starts after so many `requests`.
     pub fn new(requests: u64, now: Instant) -> Self {
-        Self { limit: STEP, tolerance: TOLERANCE, began: Some((now, requests)), ..Self::default() }
+        Self {
+            limit: STEP,
+            seconds: 0.0,
+            best: 0.0,
+            is_measured: false,
+            tolerance: TOLERANCE,
+            streak: 0.0,
+            round_trip: 0.0,
+            began: (now, requests),
+            refused: 0.0,
+        }
     }
 
     pub fn gap(&self) -> Duration {
@@ -57,9 +67,10 @@ impl Rate {
 
     /// Takes in a 429, with which they `lead` successes by so many. Returns whether it counts as the limit.
     pub fn throttled(&mut self, permit: &Permit, lead: u32, held: bool, now: Instant) -> bool {
-        let Some((since, before)) = self.began.filter(|(_, before)| permit.on_route > *before) else {
+        let (since, before) = self.began;
+        if permit.on_route <= before {
             return true;
-        };
+        }
         self.refused += 1.0;
         if f64::from(lead) <= self.tolerance {
             return false;
@@ -71,7 +82,7 @@ impl Rate {
             self.seconds = self.seconds * MEMORY / (MEMORY + sent) + span;
             self.limit += (sent - self.refused - self.limit * span) / self.seconds;
             (self.began, self.refused, self.best) =
-                (Some((permit.sent, permit.on_route)), 0.0, self.best.max(self.limit));
+                ((permit.sent, permit.on_route), 0.0, self.best.max(self.limit));
         }
         // Slowing down has not stopped the 429s, so they may be random. Take back what was given up.
         if self.limit < self.best / 2.0 {
