@@ -80,7 +80,7 @@ const MISSES: &[(&str, Bound)] = &[
     ("sliding 200 in 1 s", Lost(1.0)),
     ("sliding 500 in 10 s", Wasted(600.0)),
     // The first burst leaves before any header has come.
-    ("headers: fixed 200 in 1 s, 500 workers", Wasted(330.0)),
+    ("headers: fixed 200 in 1 s, 500 workers", Wasted(300.0)),
 ];
 
 fn setting(name: &str, default: u32) -> u32 {
